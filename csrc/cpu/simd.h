@@ -1,0 +1,152 @@
+// Vectors of the width that this translation unit is compiled for. All intrinsics live here.
+#pragma once
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#else
+#error "The CPU kernels are written for x86-64 and AArch64."
+#endif
+
+#include "core/dtype.h"
+
+namespace pt {
+
+#if defined(__AVX512F__)
+constexpr int kVectorBytes = 64;
+#elif defined(__AVX2__)
+constexpr int kVectorBytes = 32;
+#else
+constexpr int kVectorBytes = 16;
+#endif
+
+typedef float Floats __attribute__((vector_size(kVectorBytes)));
+typedef double Doubles __attribute__((vector_size(kVectorBytes)));
+typedef std::int32_t FloatMask __attribute__((vector_size(kVectorBytes)));
+typedef int64_t DoubleMask __attribute__((vector_size(kVectorBytes)));
+typedef uint8_t Bytes16 __attribute__((vector_size(16)));
+
+template <class W>
+using Vector = std::conditional_t<std::is_same_v<W, float>, Floats, Doubles>;
+template <class W>
+using Mask = std::conditional_t<std::is_same_v<W, float>, FloatMask, DoubleMask>;
+template <class W>
+constexpr int kLanes = kVectorBytes / sizeof(W);
+
+template <>
+struct Lanes<Floats> {
+  static PT_INLINE Floats splat(float x) { return x - Floats{}; }
+  static PT_INLINE Floats magnitude(Floats x) { return Floats(FloatMask(x) & INT32_MAX); }
+  static PT_INLINE Floats binade(Floats x) { return Floats(FloatMask(x) & 0x7f800000); }
+};
+
+template <>
+struct Lanes<Doubles> {
+  static PT_INLINE Doubles splat(double x) { return x - Doubles{}; }
+  static PT_INLINE Doubles magnitude(Doubles x) { return Doubles(DoubleMask(x) & INT64_MAX); }
+  static PT_INLINE Doubles binade(Doubles x) { return Doubles(DoubleMask(x) & 0x7ffL << 52); }
+};
+
+// `lane_bits` gives one bit per lane, the first lane lowest.
+#if defined(__AVX512F__)
+
+PT_INLINE uint32_t lane_bits(FloatMask mask) { return _mm512_movepi32_mask(__m512i(mask)); }
+PT_INLINE uint32_t lane_bits(DoubleMask mask) { return _mm512_movepi64_mask(__m512i(mask)); }
+// The masked forms compile to the same code, without GCC 12's false warning about the plain ones.
+PT_INLINE Floats load_float16(const char* p) {
+  return _mm512_maskz_cvtph_ps(0xffff, read<__m256i>(p));
+}
+PT_INLINE Floats load_bfloat16(const char* p) {
+  return Floats(FloatMask(_mm512_maskz_cvtepu16_epi32(0xffff, read<__m256i>(p))) << 16);
+}
+
+#elif defined(__AVX2__)
+
+PT_INLINE uint32_t lane_bits(FloatMask mask) { return _mm256_movemask_ps(__m256(mask)); }
+PT_INLINE uint32_t lane_bits(DoubleMask mask) { return _mm256_movemask_pd(__m256d(mask)); }
+PT_INLINE Floats load_float16(const char* p) { return _mm256_cvtph_ps(read<__m128i>(p)); }
+PT_INLINE Floats load_bfloat16(const char* p) {
+  // A broadcast is only a load, which leaves one shuffle for the whole conversion.
+  const __m256i spread = _mm256_setr_epi16(-1, 0x100, -1, 0x302, -1, 0x504, -1, 0x706,  //
+                                           -1, 0x908, -1, 0xb0a, -1, 0xd0c, -1, 0xf0e);
+  return Floats(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(read<__m128i>(p)), spread));
+}
+
+#elif defined(__x86_64__)
+
+PT_INLINE uint32_t lane_bits(FloatMask mask) { return _mm_movemask_ps(__m128(mask)); }
+PT_INLINE uint32_t lane_bits(DoubleMask mask) { return _mm_movemask_pd(__m128d(mask)); }
+PT_INLINE Floats load_bfloat16(const char* p) {
+  return Floats(_mm_unpacklo_epi16(_mm_setzero_si128(), _mm_cvtsi64_si128(read<int64_t>(p))));
+}
+PT_INLINE Floats load_float16(const char* p) {
+  const FloatMask bits = FloatMask(load_bfloat16(p)), fields = (bits & INT32_MAX) >> 3;
+  const FloatMask special = (fields >= 0x7c00 << 13) & 0x7f800000;
+  return Floats(FloatMask(Floats(fields) * 0x1p112f) | special | (bits & INT32_MIN));
+}
+
+#else
+
+PT_INLINE uint32_t lane_bits(FloatMask mask) { return vaddvq_s32(mask & FloatMask{1, 2, 4, 8}); }
+PT_INLINE uint32_t lane_bits(DoubleMask mask) { return vaddvq_s64(mask & DoubleMask{1, 2}); }
+PT_INLINE Floats load_float16(const char* p) { return vcvt_f32_f16(read<float16x4_t>(p)); }
+PT_INLINE Floats load_bfloat16(const char* p) {
+  return Floats(vshll_n_u16(read<uint16x4_t>(p), 16));
+}
+
+#endif
+
+// Alternates the kSize-byte items of `a` and `b`: the first half goes to `low`.
+template <int kSize>
+PT_INLINE void interleave(Bytes16 a, Bytes16 b, Bytes16& low, Bytes16& high) {
+#if defined(__x86_64__)
+#define PT_INTERLEAVE(bits, count)                                  \
+  if constexpr (kSize * 8 == bits) {                                \
+    low = Bytes16(_mm_unpacklo_epi##bits(__m128i(a), __m128i(b)));  \
+    high = Bytes16(_mm_unpackhi_epi##bits(__m128i(a), __m128i(b))); \
+  }
+#else
+#define PT_INTERLEAVE(bits, count)                      \
+  if constexpr (kSize * 8 == bits) {                    \
+    using Items = uint##bits##x##count##_t;             \
+    low = Bytes16(vzip1q_u##bits(Items(a), Items(b)));  \
+    high = Bytes16(vzip2q_u##bits(Items(a), Items(b))); \
+  }
+#endif
+  PT_INTERLEAVE(8, 16)
+  PT_INTERLEAVE(16, 8)
+  PT_INTERLEAVE(32, 4)
+  PT_INTERLEAVE(64, 2)
+#undef PT_INTERLEAVE
+}
+
+template <class W>
+PT_INLINE bool all_lanes(Mask<W> mask) {
+  return lane_bits(mask) == (1u << kLanes<W>)-1;
+}
+
+template <class W>
+PT_INLINE W largest_lane(Vector<W> values) {
+  W result = values[0];
+  for (int lane = 1; lane < kLanes<W>; ++lane) result = larger<W>(values[lane], result);
+  return result;
+}
+
+// The vector that starts at element `i` of a run, converted in registers.
+template <class W, DType kDType>
+PT_INLINE Vector<W> load_vector(const char* run, int i) {
+  const char* address = run + i * item_size(kDType);
+  if constexpr (kDType == k_zero) {
+    return Vector<W>{};
+  } else if constexpr (kDType == k_float16) {
+    return load_float16(address);
+  } else if constexpr (kDType == k_bfloat16) {
+    return load_bfloat16(address);
+  } else {
+    static_assert(item_size(kDType) == sizeof(W));
+    return read<Vector<W>>(address);
+  }
+}
+
+}  // namespace pt
