@@ -1,0 +1,1 @@
+"""Tolerances, result records and messages. Nothing here imports torch."""

@@ -1,0 +1,23 @@
+"""Paths into a tree. They are linked tuples, and become text only when something is reported."""
+
+from __future__ import annotations
+
+import reprlib
+from typing import Any
+
+# The name of the root, or (parent, how the step is written, key).
+Path = str | tuple[Any, str, Any]
+
+ITEM = "[{}]"
+FIELD = ".{}"
+
+brief = reprlib.Repr()
+brief.maxstring = brief.maxother = brief.maxlong = 200
+
+
+def format_path(path: Path) -> str:
+    steps = []
+    while not isinstance(path, str):
+        path, style, key = path
+        steps.append(style.format(brief.repr(key) if style is ITEM else key))
+    return path + "".join(reversed(steps))

@@ -1,0 +1,1 @@
+"""Runs the kernels on dense tensors: natively where it can, and else in portable chunks."""

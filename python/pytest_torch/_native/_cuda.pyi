@@ -1,0 +1,14 @@
+from typing import TypeAlias
+
+from pytest_torch._native._cpu import Job, Operands, Summary, Sums
+
+# Device ordinal, stream or queue, address of the scratch, SYCL sub-group size (0: the widest).
+Target: TypeAlias = tuple[int, int, int, int]
+
+DTYPE_CODES: dict[str, int]
+NARROW_DTYPES: list[str]
+MAX_RANK: int
+SCRATCH_BYTES: int
+
+def compare(jobs: list[Job], target: Target, /) -> list[Summary | None]: ...
+def agreement(operands: Operands, target: Target, /) -> Sums: ...
