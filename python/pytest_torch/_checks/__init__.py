@@ -1,0 +1,1 @@
+"""The checks. They are plain functions, and work outside pytest too."""

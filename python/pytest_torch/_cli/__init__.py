@@ -1,0 +1,19 @@
+"""The ``pytest-torch`` command."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+
+from pytest_torch import __version__
+from pytest_torch._cli import info
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="pytest-torch")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, dest="command")
+    commands.add_parser("info", help=info.__doc__).set_defaults(run=info.run)
+    options = parser.parse_args(arguments)
+    status: int = options.run(options)
+    return status

@@ -1,0 +1,1 @@
+"""Trees, inputs, devices and the comparison pipeline that every check goes through."""

@@ -1,0 +1,109 @@
+"""Walks one tree, or two side by side. A container met again is not walked again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from pytest_torch._core.messages import mismatch
+from pytest_torch._core.paths import FIELD, ITEM, Path, format_path
+from pytest_torch._kernels.memory import PLAIN_TYPES
+from pytest_torch._tensors.nodes import Node, open_node
+
+MAX_DEPTH = 256
+ROOT = "output"
+
+
+class Entry(NamedTuple):
+    """Two leaves at one path, or the ``problem`` that keeps what is there from being paired."""
+
+    path: Path
+    actual: Any
+    expected: Any
+    problem: str | None = None
+
+
+def walk(
+    tree: Any, root: str, enter: Callable[[Path, Any], bool], *, once: bool = True
+) -> list[tuple[Path, Any]]:
+    """The leaves in order. ``enter`` sees each object first, and makes it a leaf by refusing it.
+
+    Without ``once``, a shared container is walked at each of its paths, and a cycle is too deep.
+    """
+    found: list[tuple[Path, Any]] = []
+    opened: dict[int, Any] = {}  # Keeps each alive, so that its id is not reused.
+    pending: list[tuple[Path, Any, int]] = [(root, tree, 0)]
+    while pending:
+        path, obj, depth = pending.pop()
+        node = open_node(obj) if enter(path, obj) and id(obj) not in opened else None
+        if node:
+            _check_depth(path, depth)
+            if once:
+                opened[id(obj)] = obj
+            pending += reversed(
+                [
+                    ((path, style, key), child, depth + 1)
+                    for style, children in ((ITEM, node.items), (FIELD, node.fields))
+                    for key, child in children.items()
+                ]
+            )
+        elif id(obj) not in opened:
+            found.append((path, obj))
+    return found
+
+
+def leaves(tree: Any, root: str = ROOT) -> list[tuple[Path, Any]]:
+    return walk(tree, root, lambda path, obj: True)
+
+
+def pair_up(actual: Any, expected: Any, root: str = ROOT) -> list[Entry]:
+    pairing = _Pairing()
+    pairing.visit(root, actual, expected, 0)
+    return pairing.entries
+
+
+class _Pairing:
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []
+        self._met: set[tuple[int, int]] = set()
+        self._opened: dict[int, tuple[Any, Node | None]] = {}
+
+    def visit(self, path: Path, actual: Any, expected: Any, depth: int) -> None:
+        if type(actual) in PLAIN_TYPES and type(expected) in PLAIN_TYPES:
+            self.entries.append(Entry(path, actual, expected))
+            return
+        a, e = self._open(actual), self._open(expected)
+        if a is None and e is None:
+            self.entries.append(Entry(path, actual, expected))
+        elif a is None or e is None or a.kind != e.kind:
+            names = type(actual).__name__, type(expected).__name__
+            if names[0] == names[1]:
+                names = a.kind if a else names[0], e.kind if e else names[1]
+            self.entries.append(Entry(path, actual, expected, mismatch("Type", *names)))
+        elif (id(actual), id(expected)) not in self._met:
+            _check_depth(path, depth)
+            self._met.add((id(actual), id(expected)))
+            for style, ours, theirs in ((ITEM, a.items, e.items), (FIELD, a.fields, e.fields)):
+                for key, child in theirs.items():
+                    if key in ours:
+                        self.visit((path, style, key), ours[key], child, depth + 1)
+                    else:
+                        missing = Entry((path, style, key), None, child, "missing in actual")
+                        self.entries.append(missing)
+                self.entries += [
+                    Entry((path, style, key), child, None, "unexpected in actual")
+                    for key, child in ours.items()
+                    if key not in theirs
+                ]
+
+    def _open(self, obj: Any) -> Node | None:
+        """Once per object, since an iterator can be read only once."""
+        if id(obj) not in self._opened:
+            self._opened[id(obj)] = obj, open_node(obj)
+        return self._opened[id(obj)][1]
+
+
+def _check_depth(path: Path, depth: int) -> None:
+    if depth >= MAX_DEPTH:
+        start = format_path(path)[:60]
+        raise ValueError(f"containers are nested more than {MAX_DEPTH} deep, at {start}...")
