@@ -1,7 +1,7 @@
 # The CPU back end, with its kernels compiled once per instruction set.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   set(instruction_sets sse2 avx2 avx512)
-  set(avx2_flags -mavx2 -mf16c)
+  set(avx2_flags -mavx2 -mf16c -mfma)
   set(avx512_flags -mavx512f -mavx512bw -mavx512dq -mavx512vl)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   set(instruction_sets neon)

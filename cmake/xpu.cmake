@@ -19,7 +19,7 @@ add_custom_command(
   OUTPUT ${module}
   COMMAND ${PYTEST_TORCH_ICPX} -fsycl -fsycl-device-code-split=per_kernel -std=c++17 -O2
           -fp-model=precise -ffp-contract=off -Wno-overriding-option -fno-math-errno
-          -no-ftz -fPIC -shared
+          -no-ftz -fPIC -shared -static-intel
           -fvisibility=hidden -Icsrc ${includes} ${sources} -o ${module}
   DEPENDS ${sources} ${headers}
   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}

@@ -6,31 +6,63 @@
 namespace pt {
 
 // The largest value so far and the first column that holds it.
-template <class V>
 struct Peak {
-  V value = Lanes<V>::splat(-kInfinity<double>);
-  V column = Lanes<V>::splat(0);
+  double value = -kInfinity<double>, column = 0;
 
-  PT_INLINE void offer(V candidate, V at) {
-    column = candidate > value ? at : column;
-    value = larger(candidate, value);
+  PT_INLINE void offer(double candidate, double at) {
+    if (candidate > value) *this = {candidate, at};
   }
   PT_INLINE void merge(const Peak& other) {
     if (other.value > value || (other.value == value && other.column < column)) *this = other;
   }
 };
 
+// Logits that both sides mask with -inf agree, and must not turn the sums into NaN.
 template <class V>
-struct RowSums {
-  V max_error{}, error{}, squared_error{}, actual_squares{}, expected_squares{}, dot{};
-  Peak<V> actual_peak, expected_peak;
+PT_INLINE void drop_equal_infinities(V& a, V& e) {
+  const auto dropped = (a == e) & (magnitude(a) == kInfinity<double>);
+  a = dropped ? V{} : a;
+  e = dropped ? V{} : e;
+}
 
-  PT_INLINE void add(V a, V e, V column) {
+// V is a double or a SIMD vector of them.
+template <class V>
+struct ErrorSums {
+  V max_error{}, error{}, squared_error{}, actual_squares{}, expected_squares{}, dot{};
+
+  PT_INLINE void add(V a, V e) {
+    add_error(magnitude(a - e));
+    add_products(a, e);
+  }
+  PT_INLINE void add_error(V size) {
+    max_error = larger(size, max_error);
+    error += size;
+    squared_error = Lanes<V>::plus_product(squared_error, size, size);
+  }
+  PT_INLINE void add_products(V a, V e) {
+    actual_squares = Lanes<V>::plus_product(actual_squares, a, a);
+    expected_squares = Lanes<V>::plus_product(expected_squares, e, e);
+    dot = Lanes<V>::plus_product(dot, a, e);
+  }
+  PT_INLINE void merge(const ErrorSums& other) {
+    max_error = larger(other.max_error, max_error);
+    error += other.error;
+    squared_error += other.squared_error;
+    actual_squares += other.actual_squares;
+    expected_squares += other.expected_squares;
+    dot += other.dot;
+  }
+};
+
+struct RowSums {
+  ErrorSums<double> sums;
+  Peak actual_peak, expected_peak;
+
+  PT_INLINE void add(double a, double e, double column) {
     actual_peak.offer(a, column);
     expected_peak.offer(e, column);
     drop_equal_infinities(a, e);
-    add_error(magnitude(a - e));
-    add_products(a, e);
+    sums.add(a, e);
   }
 
   // Complex values count as two coordinates, and peak by modulus.
@@ -41,38 +73,15 @@ struct RowSums {
     expected_peak.offer(modulus(e.real, e.imag), column);
     drop_equal_infinities(a.real, e.real);
     drop_equal_infinities(a.imag, e.imag);
-    add_error(modulus(a.real - e.real, a.imag - e.imag));
-    add_products(a.real, e.real);
-    add_products(a.imag, e.imag);
+    sums.add_error(modulus(a.real - e.real, a.imag - e.imag));
+    sums.add_products(a.real, e.real);
+    sums.add_products(a.imag, e.imag);
   }
 
   PT_INLINE void merge(const RowSums& other) {
-    max_error = larger(other.max_error, max_error);
-    error += other.error;
-    squared_error += other.squared_error;
-    actual_squares += other.actual_squares;
-    expected_squares += other.expected_squares;
-    dot += other.dot;
+    sums.merge(other.sums);
     actual_peak.merge(other.actual_peak);
     expected_peak.merge(other.expected_peak);
-  }
-
- private:
-  // Logits that both sides mask with -inf agree, and must not turn the sums into NaN.
-  static PT_INLINE void drop_equal_infinities(V& a, V& e) {
-    const auto dropped = (a == e) & (magnitude(a) == kInfinity<double>);
-    a = dropped ? V{} : a;
-    e = dropped ? V{} : e;
-  }
-  PT_INLINE void add_error(V size) {
-    max_error = larger(size, max_error);
-    error += size;
-    squared_error += size * size;
-  }
-  PT_INLINE void add_products(V a, V e) {
-    actual_squares += a * a;
-    expected_squares += e * e;
-    dot += a * e;
   }
 };
 
@@ -81,13 +90,14 @@ struct Agreement {
   int64_t top1_matches = 0;
   int64_t extreme_rows = 0;  // Rows whose squares may have left the range of a double.
 
-  PT_INLINE void add_row(const RowSums<double>& row) {
-    const double a = row.actual_squares, e = row.expected_squares;
-    const bool has_nan = row.error != row.error;
+  PT_INLINE void add_row(const RowSums& row) {
+    const ErrorSums<double>& sums = row.sums;
+    const double a = sums.actual_squares, e = sums.expected_squares;
+    const bool has_nan = sums.error != sums.error;
     const double norms = a == e ? a : square_root(a) * square_root(e);
-    const double cosine = norms == 0 ? a == e : smaller(1.0, larger(-1.0, row.dot / norms));
+    const double cosine = norms == 0 ? a == e : smaller(1.0, larger(-1.0, sums.dot / norms));
     const auto extreme = [](double squares) { return !(squares > 0x1p-900 && squares < 0x1p900); };
-    merge({row.max_error, row.error, row.squared_error, e, cosine,
+    merge({sums.max_error, sums.error, sums.squared_error, e, cosine,
            !has_nan && row.actual_peak.column == row.expected_peak.column,
            extreme(a) || extreme(e)});
   }
@@ -125,8 +135,7 @@ struct Rows {
     return is_complex(layout.dtype[kActual]) || is_complex(layout.dtype[kExpected]);
   }
 
-  PT_INLINE void add(RowSums<double>& sums, const char* a_row, const char* e_row,
-                     int64_t column) const {
+  PT_INLINE void add(RowSums& sums, const char* a_row, const char* e_row, int64_t column) const {
     const int64_t* stride = layout.axes[0].stride;
     const Number a = load_number(layout.dtype[kActual], a_row + column * stride[kActual]);
     const Number e = load_number(layout.dtype[kExpected], e_row + column * stride[kExpected]);
@@ -149,10 +158,10 @@ static inline Rows plan_rows(Layout layout, int64_t pieces, int64_t granule) {
 }
 
 // `segments` holds those of the first row, then those of the second, and so on.
-static inline Agreement join_segments(const Rows& rows, const RowSums<double>* segments) {
+static inline Agreement join_segments(const Rows& rows, const RowSums* segments) {
   Agreement total;
   for (int64_t row = 0; row < rows.count; ++row) {
-    RowSums<double> sums;
+    RowSums sums;
     for (int64_t i = 0; i < rows.segments; ++i) sums.merge(*segments++);
     total.add_row(sums);
   }

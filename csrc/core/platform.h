@@ -22,6 +22,7 @@
 // Shared functions are always inlined or else static. The CPU kernels are compiled once per
 // instruction set, and the linker must never serve the AVX-512 copy to a machine without it.
 #define PT_INLINE PT_ANYWHERE inline __attribute__((always_inline))
+#define PT_INLINE_LAMBDA __attribute__((always_inline))
 #define PT_COLD PT_ANYWHERE static __attribute__((noinline, unused))
 
 namespace pt {
@@ -76,7 +77,8 @@ constexpr W kInfinity = static_cast<W>(__builtin_huge_valf());
 
 constexpr int64_t kNoIndex = INT64_MAX;
 
-// The bit operations on a float, a double or (specialised in cpu/simd.h) a vector of them.
+// Operations on a float, a double or (specialised in cpu/simd.h) a vector of them.
+// `plus_product` is x + y * z, fused where that is faster: the screens allow for either rounding.
 template <class V>
 struct Lanes;
 
@@ -88,6 +90,13 @@ struct Lanes<float> {
     return fabsf(x);
 #else
     return __builtin_fabsf(x);
+#endif
+  }
+  static PT_INLINE float plus_product(float x, float y, float z) {
+#ifdef __CUDA_ARCH__
+    return fmaf(y, z, x);
+#else
+    return x + y * z;
 #endif
   }
   static PT_INLINE float binade(float x) {
@@ -103,6 +112,13 @@ struct Lanes<double> {
     return fabs(x);
 #else
     return __builtin_fabs(x);
+#endif
+  }
+  static PT_INLINE double plus_product(double x, double y, double z) {
+#ifdef __CUDA_ARCH__
+    return fma(y, z, x);
+#else
+    return x + y * z;
 #endif
   }
   static PT_INLINE double binade(double x) {

@@ -28,12 +28,27 @@ struct Rule {
   FloatGrid grid;
   bool equal_nan, complex;
 
-  PT_INLINE bool below_bound(W error, W scale) const { return error < rtol_low * scale + atol_low; }
+  // What the relative tolerance leaves of an error for the absolute one to cover.
+  template <class V>
+  PT_INLINE V uncovered(V error, V scale) const {
+    return Lanes<V>::plus_product(error, Lanes<V>::splat(-rtol_low), scale);
+  }
+
+  // Strict, here and in `above_bound`, because a product that underflows may round either way.
+  template <class V>
+  PT_INLINE auto below_bound(V error, V scale) const {
+    return uncovered(error, scale) < atol_low;
+  }
+
+  // Leaves max_ulps aside, and is wrong for an error that is infinite.
+  template <class V>
+  PT_INLINE auto above_bound(V error, V scale) const {
+    return Lanes<V>::plus_product(error, Lanes<V>::splat(-rtol_high), scale) > atol_high;
+  }
 
   template <class V>
   PT_INLINE auto surely_close(V a, V e) const {
-    // Strict, because a product that underflows may have been rounded up.
-    return (magnitude(a - e) < rtol_low * magnitude(e) + atol_low) | (a == e);
+    return below_bound(magnitude(a - e), magnitude(e)) | (a == e);
   }
 
   // Bounds the error's modulus from above and the expected one from below.
@@ -43,10 +58,9 @@ struct Rule {
     return error == 0 || below_bound(error, larger(magnitude(e.real + e.rest), magnitude(e.imag)));
   }
 
-  // Leaves max_ulps aside.
   template <class V>
   PT_INLINE auto surely_beyond(V error, V scale) const {
-    return (error > rtol_high * scale + atol_high) & (error < kInfinity<W>);
+    return above_bound(error, scale) & (error < kInfinity<W>);
   }
 
   // The allowances that W holds exactly, atol and ULPs, where errors right on the bound are common.
@@ -86,7 +100,7 @@ struct Excess {
 // An error of 0 gives nothing positive, so that passing lanes need no mask.
 template <class W, class V>
 PT_INLINE Excess<V> excess_of(const Rule<W>& rule, V error, V scale) {
-  return {error / scale, error - rule.rtol_low * scale, (error - rule.atol_low) / scale};
+  return {error / scale, rule.uncovered(error, scale), (error - rule.atol_low) / scale};
 }
 
 enum class Verdict { close, beyond, nan, inf, undecided };
@@ -106,10 +120,10 @@ PT_INLINE Judgement<W> verdict_only(Verdict verdict) {
 // The arguments are `unit` times too small: a difference that overflows is taken at a quarter.
 template <class W>
 PT_INLINE Judgement<W> beyond_by(const Rule<W>& rule, W error, W scale, W unit) {
-  return {Verdict::beyond,
-          error * unit,
-          {error / scale, (error - rule.rtol_low * scale) * unit,
-           (error - rule.atol_low / unit) / scale}};
+  return {
+      Verdict::beyond,
+      error * unit,
+      {error / scale, rule.uncovered(error, scale) * unit, (error - rule.atol_low / unit) / scale}};
 }
 
 template <class W>

@@ -80,7 +80,7 @@ Agreement CpuBackend::agreement(const Layout& layout) const {
   const int64_t rows_per_piece = ceil_div(rows.count, most_pieces);
   const int64_t pieces =
       segmented ? rows.count * rows.segments : ceil_div(rows.count, rows_per_piece);
-  std::vector<RowSums<double>> segments(segmented ? pieces : 0);
+  std::vector<RowSums> segments(segmented ? pieces : 0);
   std::vector<Agreement> totals(segmented ? 0 : pieces);
 
   std::atomic<int64_t> next = 0;

@@ -11,14 +11,16 @@
 namespace pt {
 namespace {
 
+constexpr int kPageBytes = 4096;
+
 template <class W>
 struct Passes {
   decltype(&pt::screen<W, kNative<W>, kNative<W>>) screen = nullptr;
-  decltype(&pt::measure<W, kNative<W>, kNative<W>>) measure = nullptr;
+  decltype(&pt::measure<W, kNative<W>, kNative<W>, true>) count = nullptr, measure = nullptr;
 
   template <DType kA, DType kE>
   static Passes of() {
-    return {&pt::screen<W, kA, kE>, &pt::measure<W, kA, kE>};
+    return {&pt::screen<W, kA, kE>, &pt::measure<W, kA, kE, false>, &pt::measure<W, kA, kE, true>};
   }
 };
 
@@ -54,7 +56,10 @@ class TileWalker {
         direct_(direct_passes<W>(layout_.dtype[kActual], layout_.dtype[kExpected])),
         same_bits_pass_(plan.comparison.same_bits_pass()),
         summary_(summary) {
-    for (int k = 0; k < kOperands; ++k) size_[k] = item_size(layout_.dtype[k]);
+    for (int k = 0; k < kOperands; ++k) {
+      size_[k] = item_size(layout_.dtype[k]);
+      ahead_[k] = prefetch_distance(k);
+    }
   }
   TileWalker(const TileWalker&) = delete;
   ~TileWalker() {
@@ -67,7 +72,6 @@ class TileWalker {
     for (int k = 0; k < kOperands; ++k) views[k] = by_rows(k, tile);
 
     for (int row = 0; row < tile.rows; ++row) {
-      prefetch_row(tile, views, row + 2);
       for (int column = 0; column < tile.columns; column += kBlock) {
         Block block;
         block.count = smaller(kBlock, tile.columns - column);
@@ -92,7 +96,7 @@ class TileWalker {
   };
 
   // A block starts with the pass that the one before it needed.
-  enum class Effort { screen, measure, careful };
+  enum class Effort { screen, count, measure, careful };
 
   // The operand's part of the tile, transposed into a buffer if it runs down the rows.
   StridedTile by_rows(int k, const Tile& tile) {
@@ -111,21 +115,22 @@ class TileWalker {
     return {transposed_[k], pitch, size_[k], tile.rows, tile.columns};
   }
 
-  // Short rows that lie apart end before the hardware has begun to prefetch them.
-  void prefetch_row(const Tile& tile, const StridedTile* views, int row) const {
-    if (row >= tile.rows || tile.columns > kBlock) return;
-    for (int k : {kActual, kExpected}) {
-      const int bytes = tile.columns * size_[k];
-      if (!transposed_[k] && views[k].column_stride == size_[k] && views[k].row_stride > bytes) {
-        prefetch(views[k].start + row * views[k].row_stride, bytes);
-      }
-    }
+  // Short rows that lie apart end before the hardware has begun to prefetch them. On long ones it
+  // does best alone.
+  int64_t prefetch_distance(int k) const {
+    const int64_t row_bytes =
+        smaller(column_axis_.size, int64_t{1} << tiling_.column_shift) * size_[k];
+    if (!size_[k] || column_axis_.stride[k] != size_[k]) return 0;
+    const bool apart = row_bytes <= kPageBytes && row_axis_.stride[k] > row_bytes;
+    return apart ? ceil_div(kPageBytes, row_bytes) * row_axis_.stride[k] : 0;
   }
 
   void compare(Block block) {
     if (direct_.screen) {
       const int whole = block.count - block.count % kLanes<W>;
-      if (whole && settle(direct_, block, block.run[kActual], block.run[kExpected], whole)) {
+      const Run a = {block.run[kActual], ahead_[kActual]};
+      const Run e = {block.run[kExpected], ahead_[kExpected]};
+      if (whole && settle(direct_, block, a, e, whole)) {
         if (whole == block.count) return;
         for (int k = 0; k < kOperands; ++k) block.run[k] += whole * size_[k];
         block.count -= whole;
@@ -138,16 +143,18 @@ class TileWalker {
     if (rule_.complex || !compare_widened(block)) compare_one_by_one(block);
   }
 
-  // Tries the two fast passes. Failures count only where no mask is left to apply.
-  bool settle(const Passes<W>& passes, const Block& block, const char* a, const char* e,
-              int count) {
+  // Tries the fast passes. Failures count only where no mask is left to apply.
+  bool settle(const Passes<W>& passes, const Block& block, Run a, Run e, int count) {
     if (effort_ == Effort::screen && passes.screen(rule_, a, e, count)) return true;
     if (effort_ == Effort::careful || rule_.max_ulps) return false;
     if (block.run[kMask] && size_[kMask] && std::memchr(block.run[kMask], 0, block.count)) {
       return false;
     }
     Failures<W> failures;
-    if (!passes.measure(rule_, a, e, count, errors_, failures)) {
+    const bool counted = effort_ == Effort::count &&
+                         passes.count(rule_, a, e, count, errors_, failures) &&
+                         !may_set_record(failures, block);
+    if (!counted && !passes.measure(rule_, a, e, count, errors_, failures)) {
       effort_ = Effort::careful;
       return false;
     }
@@ -170,7 +177,7 @@ class TileWalker {
     }
     const int padded = static_cast<int>(ceil_div(block.count, kLanes<W>)) * kLanes<W>;
     if (settle(Passes<W>::template of<kNative<W>, kNative<W>>(), block,
-               reinterpret_cast<const char*>(a_), reinterpret_cast<const char*>(e_), padded)) {
+               {reinterpret_cast<const char*>(a_)}, {reinterpret_cast<const char*>(e_)}, padded)) {
       return true;
     }
     Failures<W> failures;
@@ -199,15 +206,29 @@ class TileWalker {
     }
   }
 
+  bool may_join_worst(const Failures<W>& failures, const Block& block) const {
+    return Ranked<W>{failures.largest_error, block.index[0]}.worse_than(summary_.worst.last());
+  }
+
+  // No element needs a larger rtol than its relative error.
+  bool may_set_record(const Failures<W>& failures, const Block& block) const {
+    return may_join_worst(failures, block) ||
+           failures.excess.relative > summary_.tally.excess.rtol_needed;
+  }
+
   void record(const Failures<W>& failures, const Block& block, int measured, bool needed_care) {
-    // One stray failure says little about the next block.
-    effort_ = needed_care ? Effort::careful : failures.count > 1 ? Effort::measure : Effort::screen;
+    if (needed_care) {
+      effort_ = Effort::careful;
+    } else if (failures.count <= 1) {  // One stray failure says little about the next block.
+      effort_ = Effort::screen;
+    } else {
+      effort_ = may_set_record(failures, block) ? Effort::measure : Effort::count;
+    }
     if (!failures.count) return;
     const int64_t first = block.index[0], last = block.index[smaller(measured, block.count) - 1];
     summary_.tally.add_beyond(failures.count, first, last, failures.excess);
-    if (Ranked<W>{failures.largest_error, first}.worse_than(summary_.worst.last())) {
+    if (may_join_worst(failures, block))
       offer_worst(errors_, measured, block.index, summary_.worst);
-    }
   }
 
   const Layout& layout_;
@@ -219,6 +240,7 @@ class TileWalker {
   const bool same_bits_pass_;
   Summary<W>& summary_;
   int size_[kOperands];
+  int64_t ahead_[kOperands];
   Effort effort_ = Effort::screen;
   char* transposed_[kOperands] = {};
   alignas(kCacheLine) W a_[kBlock], e_[kBlock], errors_[kBlock];

@@ -21,7 +21,9 @@ static std::vector<const Kernels*> detect() {
     found.push_back(&avx512::kKernels);
   }
   // Every processor with AVX2 has F16C, which not every compiler can ask about.
-  if (__builtin_cpu_supports("avx2")) found.push_back(&avx2::kKernels);
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    found.push_back(&avx2::kKernels);
+  }
   found.push_back(&sse2::kKernels);
   return found;
 }

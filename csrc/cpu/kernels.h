@@ -26,7 +26,7 @@ struct Kernels {
   const char* name;
   void (*compare_narrow)(const CpuPlan<float>&, TileQueue&, Summary<float>&);
   void (*compare_wide)(const CpuPlan<double>&, TileQueue&, Summary<double>&);
-  RowSums<double> (*sum_row)(const Rows&, int64_t row, int64_t column, int64_t end);
+  RowSums (*sum_row)(const Rows&, int64_t row, int64_t column, int64_t end);
 };
 
 // Those that this processor can run, the fastest first.

@@ -9,32 +9,71 @@ namespace {
 
 // Small enough that a failing block is still in the first-level cache when it is read again.
 constexpr int kBlock = 1024;
-constexpr int kPrefetchBytes = 1024;
 
 template <class W>
 constexpr DType kNative = std::is_same_v<W, float> ? k_float32 : k_float64;
 
-// The hardware prefetcher stops at every page's end. A prefetch past the tensor's does no harm.
-template <DType kDType>
-PT_INLINE void prefetch_ahead(const char* run, int i) {
-  if constexpr (kDType != k_zero) {
-    const auto address = reinterpret_cast<std::uintptr_t>(run) + i * item_size(kDType);
-    __builtin_prefetch(reinterpret_cast<const void*>(address + kPrefetchBytes));
+// Adjacent elements, and how many bytes on lies the memory that will be wanted soon.
+struct Run {
+  const char* start;
+  int64_t ahead = 0;
+
+  // A prefetch past the tensor's end does no harm.
+  template <DType kDType, int kCount>
+  PT_INLINE void prefetch(int i) const {
+    const auto address = reinterpret_cast<std::uintptr_t>(start) + i * item_size(kDType) + ahead;
+    for (int offset = 0; offset < kCount * item_size(kDType); offset += kCacheLine) {
+      __builtin_prefetch(reinterpret_cast<const void*>(address + offset));
+    }
   }
+};
+
+enum class Order { kept, any };
+
+// Calls `body(a, e)` on each pair of vectors. `count` is a multiple of the lanes, here and below.
+template <class W, DType kA, DType kE, Order kOrder, class Body>
+PT_INLINE void for_each_vector(Run a, Run e, int count, Body body) {
+  constexpr int kStep = kCacheLine / 2;  // A whole line of the narrowest dtype.
+  const auto visit = [&](int i) PT_INLINE_LAMBDA {
+    body(load_vector<W, kA>(a.start, i), load_vector<W, kE>(e.start, i));
+  };
+  int i = 0;
+  for (; i + kStep <= count; i += kStep) {
+    a.prefetch<kA, kStep>(i);
+    e.prefetch<kE, kStep>(i);
+    if constexpr (kOrder == Order::any && kA == k_bfloat16 && kE == k_bfloat16) {
+      // The odd and the even elements become floats without a shuffle.
+#pragma GCC unroll 4
+      for (int j = i; j < i + kStep; j += 2 * kLanes<W>) {
+        const auto x = read<FloatBits>(a.start + 2 * j), y = read<FloatBits>(e.start + 2 * j);
+        body(Floats(x << 16), Floats(y << 16));
+        body(Floats(x & 0xffff0000), Floats(y & 0xffff0000));
+      }
+    } else {
+#pragma GCC unroll 4
+      for (int j = 0; j < kStep; j += kLanes<W>) visit(i + j);
+    }
+  }
+  for (; i < count; i += kLanes<W>) visit(i);
 }
 
-// Whether the whole block surely passes. `count` is a multiple of the lanes, here and below.
+// Whether the whole block surely passes.
 template <class W, DType kA, DType kE>
-bool screen(const Rule<W>& shared_rule, const char* a, const char* e, int count) {
+bool screen(const Rule<W>& shared_rule, Run a_run, Run e_run, int count) {
   const Rule<W> rule = shared_rule;  // A copy stays in registers.
-  Mask<W> close = ~Mask<W>{};
-#pragma GCC unroll 2
-  for (int i = 0; i < count; i += kLanes<W>) {
-    prefetch_ahead<kA>(a, i);
-    prefetch_ahead<kE>(e, i);
-    close &= rule.surely_close(load_vector<W, kA>(a, i), load_vector<W, kE>(e, i));
-  }
-  return all_lanes<W>(close);
+  const auto all = [&](auto test) PT_INLINE_LAMBDA {
+    Mask<W> close = ~Mask<W>{};
+    for_each_vector<W, kA, kE, Order::any>(a_run, e_run, count,
+                                           [&](Vector<W> a, Vector<W> e)
+                                               PT_INLINE_LAMBDA { close &= test(a, e); });
+    return all_lanes<W>(close);
+  };
+  // The bound alone is quicker. Given an atol, the only equal values that it misses are infinite.
+  const auto by_bound = [&](Vector<W> a, Vector<W> e) PT_INLINE_LAMBDA {
+    return rule.below_bound(magnitude(a - e), magnitude(e));
+  };
+  return (rule.atol_low > 0 && all(by_bound)) ||
+         all([&](Vector<W> a, Vector<W> e) PT_INLINE_LAMBDA { return rule.surely_close(a, e); });
 }
 
 // The elements of a block that are surely beyond tolerance.
@@ -48,20 +87,15 @@ struct Failures {
 template <class W>
 class FailureLanes {
  public:
-  // Leaves the errors of the failing lanes, and 0 for the others, at `errors`.
-  PT_INLINE void add(const Rule<W>& rule, Mask<W> beyond, Vector<W> error, Vector<W> scale,
-                     W* errors) {
-    error = Vector<W>(Mask<W>(error) & beyond);
-    memcpy(errors, &error, sizeof error);
-    count_ -= beyond;
-    largest_ = larger(error, largest_);
-    excess_.include(excess_of(rule, error, scale));
+  // `failed` holds the errors of the lanes that are `beyond`, and 0 in the others.
+  PT_INLINE void add(Mask<W> beyond, Vector<W> failed, const Excess<Vector<W>>& excess) {
+    count_ = beyond ? count_ + 1 : count_;
+    largest_ = larger(failed, largest_);
+    excess_.include(excess);
   }
 
   PT_INLINE Failures<W> total() const {
-    int count = 0;
-    for (int lane = 0; lane < kLanes<W>; ++lane) count += static_cast<int>(count_[lane]);
-    return {count,
+    return {sum_of_lanes<W>(count_),
             largest_lane<W>(largest_),
             {largest_lane<W>(excess_.relative), largest_lane<W>(excess_.atol_needed),
              largest_lane<W>(excess_.rtol_needed)}};
@@ -73,24 +107,36 @@ class FailureLanes {
   Excess<Vector<W>> excess_{};
 };
 
-// Counts and measures the failures. Returns false, and nothing of use, if any lane is in doubt.
-template <class W, DType kA, DType kE>
-bool measure(const Rule<W>& shared_rule, const char* a_run, const char* e_run, int count, W* errors,
+// Counts and measures the failures, and leaves their errors (0 for the others) at `errors`.
+// Returns false, and nothing of use, if any lane is in doubt. Without kInFull it leaves out those
+// errors and `rtol_needed`, which matter only in a block that sets a record.
+template <class W, DType kA, DType kE, bool kInFull>
+bool measure(const Rule<W>& shared_rule, Run a_run, Run e_run, int count, W* errors,
              Failures<W>& failures) {
   const Rule<W> rule = shared_rule;
   FailureLanes<W> lanes;
   Mask<W> settled = ~Mask<W>{};
-  for (int i = 0; i < count; i += kLanes<W>) {
-    prefetch_ahead<kA>(a_run, i);
-    prefetch_ahead<kE>(e_run, i);
-    const Vector<W> a = load_vector<W, kA>(a_run, i), e = load_vector<W, kE>(e_run, i);
-    const Vector<W> error = magnitude(a - e), scale = magnitude(e);
-    const Mask<W> beyond = rule.surely_beyond(error, scale);
-    settled &= beyond | rule.surely_close(a, e);
-    lanes.add(rule, beyond, error, scale, errors + i);
-  }
+  const auto run = [&](auto zero_atol) {
+    constexpr Order kOrder = kInFull ? Order::kept : Order::any;
+    for_each_vector<W, kA, kE, kOrder>(
+        a_run, e_run, count, [&](Vector<W> a, Vector<W> e) PT_INLINE_LAMBDA {
+          const Vector<W> error = magnitude(a - e), scale = magnitude(e);
+          const Mask<W> beyond = rule.above_bound(error, scale);
+          settled &=
+              beyond | (zero_atol ? rule.surely_close(a, e) : rule.below_bound(error, scale));
+          const Vector<W> failed = beyond ? error : Vector<W>{};
+          Excess<Vector<W>> excess = excess_of(rule, failed, scale);
+          excess.atol_needed = rule.uncovered(error, scale);  // At hand, and less in a close lane.
+          if (!kInFull) excess.rtol_needed = Vector<W>{};
+          lanes.add(beyond, failed, excess);
+          if (kInFull) memcpy(errors, &failed, sizeof failed);
+          errors += kLanes<W>;
+        });
+  };
+  // Only with no atol can equal finite values miss the strict bound.
+  rule.atol_low > 0 ? run(std::false_type{}) : run(std::true_type{});
   failures = lanes.total();
-  return all_lanes<W>(settled);
+  return all_lanes<W>(settled) && failures.largest_error < kInfinity<W>;
 }
 
 // Where a block lies in the tensor.
@@ -125,7 +171,9 @@ bool measure_carefully(const Rule<W>& rule, const W* a_values, const W* e_values
       beyond &= rule.surely_beyond_ulps(a, e);
       close |= rule.surely_within_steps(a, e);
     }
-    lanes.add(rule, beyond, error, scale, errors + i);
+    const Vector<W> failed = beyond ? error : Vector<W>{};
+    lanes.add(beyond, failed, excess_of(rule, failed, scale));
+    memcpy(errors + i, &failed, sizeof failed);
     if (all_lanes<W>(beyond | close)) continue;
 
     needed = true;

@@ -6,8 +6,6 @@
 namespace pt {
 namespace {
 
-constexpr int kCacheLine = 64;
-
 template <DType kDType>
 using DTypeTag = std::integral_constant<DType, kDType>;
 
@@ -46,59 +44,78 @@ const char* as_run(const char* start, int64_t stride, int size, int count, char*
   return buffer;
 }
 
+// Hides the sum from the compiler, which would keep every multiple of a pitch and spill them all.
+template <class Byte>
+PT_INLINE void advance(Byte*& pointer, int64_t pitch) {
+  pointer += pitch;
+  asm("" : "+r"(pointer));
+}
+
+// Turns one vector from each of 16 / kSize columns into rows of 16 bytes.
 template <int kSize>
-PT_INLINE void transpose_square(const char* from, int64_t from_pitch, char* to, int64_t to_pitch) {
+PT_INLINE void transpose_vectors(const char* from, int64_t from_pitch, char* to, int64_t to_pitch) {
   constexpr int kSide = 16 / kSize;
-  Bytes16 lines[kSide], mixed[kSide];
+  constexpr auto kBytes = std::make_integer_sequence<int, kVectorBytes>{};
+  Bytes lines[kSide], mixed[kSide];
 #pragma GCC unroll 16
-  for (int i = 0; i < kSide; ++i) lines[i] = read<Bytes16>(from + i * from_pitch);
+  for (int i = 0; i < kSide; ++i, advance(from, from_pitch)) lines[i] = read<Bytes>(from);
 #pragma GCC unroll 4
   for (int round = 1; round < kSide; round *= 2) {
 #pragma GCC unroll 8
     for (int i = 0; i < kSide / 2; ++i) {
-      interleave<kSize>(lines[i], lines[i + kSide / 2], mixed[2 * i], mixed[2 * i + 1]);
+      mixed[2 * i] = interleave<kSize, false>(lines[i], lines[i + kSide / 2], kBytes);
+      mixed[2 * i + 1] = interleave<kSize, true>(lines[i], lines[i + kSide / 2], kBytes);
     }
 #pragma GCC unroll 16
     for (int i = 0; i < kSide; ++i) lines[i] = mixed[i];
   }
-#pragma GCC unroll 16
-  for (int i = 0; i < kSide; ++i) memcpy(to + i * to_pitch, &lines[i], 16);
+#pragma GCC unroll 64
+  for (int row = 0; row < kVectorBytes / kSize; ++row, advance(to, to_pitch)) {
+    const auto* line = reinterpret_cast<const char*>(&lines[row % kSide]);
+    memcpy(to, line + row / kSide * 16, 16);
+  }
 }
 
 struct StridedTile {
   const char* start;
   int64_t row_stride, column_stride;
   int rows, columns;
+
+  PT_INLINE const char* at(int row, int column) const {
+    return start + row * row_stride + column * column_stride;
+  }
 };
 
-// Copies a tile that runs down its rows in memory into rows `pitch` bytes apart.
+// Copies a tile that runs down its rows in memory into rows `pitch` bytes apart. A band of the
+// target, one cache line wide, is finished while it is in the first-level cache. The columns are
+// too short and too far apart for the hardware to prefetch.
 template <int kSize>
 void transpose_tile(const StridedTile tile, char* to, int64_t pitch) {
-  constexpr int kSide = 16 / kSize, kRowsPerLine = kCacheLine / kSize;
-  constexpr int kColumnsAhead = kSide < 8 ? 8 : kSide;
-  for (int column = 0; column < tile.columns; column += kSide) {
-    const char* strip = tile.start + column * tile.column_stride;
-    const int width = smaller(kSide, tile.columns - column);
-    int row = 0;
-    if (width == kSide && tile.row_stride == kSize) {
-      // The strips are too short and too far apart for the hardware to prefetch.
-      const bool more = column + kColumnsAhead + kSide <= tile.columns;
-      for (; row + kSide <= tile.rows; row += kSide) {
-        const char* square = strip + row * kSize;
-        if (more && row % kRowsPerLine == 0) {
-          for (int i = 0; i < kSide; ++i) {
-            prefetch(square + (kColumnsAhead + i) * tile.column_stride, 1);
+  constexpr int kSide = 16 / kSize, kPerVector = kVectorBytes / kSize,
+                kPerLine = kCacheLine / kSize;
+  constexpr int kAhead = 16, kBand = 4 * kPerLine;
+  const int rows = tile.row_stride == kSize ? tile.rows - tile.rows % kPerLine : 0;
+  const int columns = tile.columns - tile.columns % kSide;
+  for (int left = 0; left < columns; left += kPerLine) {
+    for (int top = 0; top < rows; top += kBand) {
+      for (int column = left; column < smaller(left + kPerLine, columns); column += kSide) {
+        for (int row = top; row < smaller(top + kBand, rows); row += kPerLine) {
+          if (column + kAhead + kSide <= columns) {
+            const char* line = tile.at(row, column + kAhead);
+            for (int i = 0; i < kSide; ++i, advance(line, tile.column_stride)) prefetch(line, 1);
+          }
+#pragma GCC unroll 4
+          for (int i = row; i < row + kPerLine; i += kPerVector) {
+            transpose_vectors<kSize>(tile.at(i, column), tile.column_stride,
+                                     to + i * pitch + column * kSize, pitch);
           }
         }
-        transpose_square<kSize>(square, tile.column_stride, to + row * pitch + column * kSize,
-                                pitch);
       }
     }
-    for (; row < tile.rows; ++row) {
-      for (int i = 0; i < width; ++i) {
-        memcpy(to + row * pitch + (column + i) * kSize,
-               strip + row * tile.row_stride + i * tile.column_stride, kSize);
-      }
+  }
+  for (int column = rows < tile.rows ? 0 : columns; column < tile.columns; ++column) {
+    for (int row = column < columns ? rows : 0; row < tile.rows; ++row) {
+      memcpy(to + row * pitch + column * kSize, tile.at(row, column), kSize);
     }
   }
 }
@@ -111,10 +128,10 @@ bool widen(DType dtype, const char* run, int count, W* __restrict to) {
   with_dtype(dtype, [&](auto tag) {
     constexpr DType kDType = tag;
     int i = 0;
-    if constexpr (kDType == k_float16) {
+    if constexpr (std::is_same_v<W, float> && (kDType == k_float16 || kDType == k_bfloat16)) {
       for (; i + kLanes<float> <= count; i += kLanes<float>) {
         const Floats values = load_vector<float, kDType>(run, i);
-        for (int lane = 0; lane < kLanes<float>; ++lane) to[i + lane] = values[lane];
+        memcpy(to + i, &values, sizeof values);
       }
     }
     for (; i < count; ++i) {

@@ -9,6 +9,8 @@
 #error "The CPU kernels are written for x86-64 and AArch64."
 #endif
 
+#include <utility>
+
 #include "core/dtype.h"
 
 namespace pt {
@@ -21,11 +23,14 @@ constexpr int kVectorBytes = 32;
 constexpr int kVectorBytes = 16;
 #endif
 
+constexpr int kCacheLine = 64;
+
 typedef float Floats __attribute__((vector_size(kVectorBytes)));
 typedef double Doubles __attribute__((vector_size(kVectorBytes)));
+typedef uint32_t FloatBits __attribute__((vector_size(kVectorBytes)));
 typedef std::int32_t FloatMask __attribute__((vector_size(kVectorBytes)));
 typedef int64_t DoubleMask __attribute__((vector_size(kVectorBytes)));
-typedef uint8_t Bytes16 __attribute__((vector_size(16)));
+typedef uint8_t Bytes __attribute__((vector_size(kVectorBytes)));
 
 template <class W>
 using Vector = std::conditional_t<std::is_same_v<W, float>, Floats, Doubles>;
@@ -36,6 +41,17 @@ constexpr int kLanes = kVectorBytes / sizeof(W);
 
 template <>
 struct Lanes<Floats> {
+  static PT_INLINE Floats plus_product(Floats x, Floats y, Floats z) {
+#if defined(__AVX512F__)
+    return _mm512_fmadd_ps(y, z, x);
+#elif defined(__AVX2__)
+    return _mm256_fmadd_ps(y, z, x);
+#elif defined(__aarch64__)
+    return vfmaq_f32(x, y, z);
+#else
+    return x + y * z;
+#endif
+  }
   static PT_INLINE Floats splat(float x) { return x - Floats{}; }
   static PT_INLINE Floats magnitude(Floats x) { return Floats(FloatMask(x) & INT32_MAX); }
   static PT_INLINE Floats binade(Floats x) { return Floats(FloatMask(x) & 0x7f800000); }
@@ -43,6 +59,17 @@ struct Lanes<Floats> {
 
 template <>
 struct Lanes<Doubles> {
+  static PT_INLINE Doubles plus_product(Doubles x, Doubles y, Doubles z) {
+#if defined(__AVX512F__)
+    return _mm512_fmadd_pd(y, z, x);
+#elif defined(__AVX2__)
+    return _mm256_fmadd_pd(y, z, x);
+#elif defined(__aarch64__)
+    return vfmaq_f64(x, y, z);
+#else
+    return x + y * z;
+#endif
+  }
   static PT_INLINE Doubles splat(double x) { return x - Doubles{}; }
   static PT_INLINE Doubles magnitude(Doubles x) { return Doubles(DoubleMask(x) & INT64_MAX); }
   static PT_INLINE Doubles binade(Doubles x) { return Doubles(DoubleMask(x) & 0x7ffL << 52); }
@@ -97,28 +124,15 @@ PT_INLINE Floats load_bfloat16(const char* p) {
 
 #endif
 
-// Alternates the kSize-byte items of `a` and `b`: the first half goes to `low`.
-template <int kSize>
-PT_INLINE void interleave(Bytes16 a, Bytes16 b, Bytes16& low, Bytes16& high) {
-#if defined(__x86_64__)
-#define PT_INTERLEAVE(bits, count)                                  \
-  if constexpr (kSize * 8 == bits) {                                \
-    low = Bytes16(_mm_unpacklo_epi##bits(__m128i(a), __m128i(b)));  \
-    high = Bytes16(_mm_unpackhi_epi##bits(__m128i(a), __m128i(b))); \
-  }
-#else
-#define PT_INTERLEAVE(bits, count)                      \
-  if constexpr (kSize * 8 == bits) {                    \
-    using Items = uint##bits##x##count##_t;             \
-    low = Bytes16(vzip1q_u##bits(Items(a), Items(b)));  \
-    high = Bytes16(vzip2q_u##bits(Items(a), Items(b))); \
-  }
-#endif
-  PT_INTERLEAVE(8, 16)
-  PT_INTERLEAVE(16, 8)
-  PT_INTERLEAVE(32, 4)
-  PT_INTERLEAVE(64, 2)
-#undef PT_INTERLEAVE
+// Within each 16 bytes, alternates the kSize-byte items of the lower (or upper) halves of `a` and
+// `b`. Every instruction set does that in one step.
+template <int kSize, bool kUpper, int... kByte>
+PT_INLINE Bytes interleave(Bytes a, Bytes b, std::integer_sequence<int, kByte...>) {
+  constexpr auto source = [](int byte) {
+    const int item = byte % 16 / kSize;
+    return item % 2 * kVectorBytes + byte / 16 * 16 + kUpper * 8 + item / 2 * kSize + byte % kSize;
+  };
+  return __builtin_shufflevector(a, b, source(kByte)...);
 }
 
 template <class W>
@@ -126,11 +140,43 @@ PT_INLINE bool all_lanes(Mask<W> mask) {
   return lane_bits(mask) == (1u << kLanes<W>)-1;
 }
 
+// Halves the vector until one lane is left.
+template <class T, int kBytes = kVectorBytes, class Combine>
+PT_INLINE T fold_lanes(const void* lanes, Combine combine) {
+  if constexpr (kBytes == sizeof(T)) {
+    return read<T>(static_cast<const char*>(lanes));
+  } else {
+    typedef T Half __attribute__((vector_size(kBytes / 2)));
+    Half halves[2];
+    memcpy(halves, lanes, kBytes);
+    const Half folded = combine(halves[0], halves[1]);
+    return fold_lanes<T, kBytes / 2>(&folded, combine);
+  }
+}
+
 template <class W>
 PT_INLINE W largest_lane(Vector<W> values) {
-  W result = values[0];
-  for (int lane = 1; lane < kLanes<W>; ++lane) result = larger<W>(values[lane], result);
-  return result;
+  return fold_lanes<W>(&values, [](auto x, auto y) { return larger(x, y); });
+}
+
+template <class W>
+PT_INLINE int sum_of_lanes(Mask<W> counts) {
+  using Count = std::decay_t<decltype(counts[0])>;
+  return static_cast<int>(fold_lanes<Count>(&counts, [](auto x, auto y) { return x + y; }));
+}
+
+PT_INLINE Doubles load_doubles(const double* values) {
+  return read<Doubles>(reinterpret_cast<const char*>(values));
+}
+
+PT_INLINE Doubles load_doubles(const float* values) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_cvtps_pd(0xff, _mm256_loadu_ps(values));
+#elif defined(__AVX2__)
+  return _mm256_cvtps_pd(_mm_loadu_ps(values));
+#else
+  return Doubles{values[0], values[1]};
+#endif
 }
 
 // The vector that starts at element `i` of a run, converted in registers.

@@ -25,7 +25,7 @@ struct Scratch {
   uint64_t suspect[kMaxJobs + kMaxGroups];
 };
 static_assert(sizeof(Scratch) < 1'000'000);
-static_assert(sizeof(Scratch) >= kMaxGroups * sizeof(RowSums<double>));
+static_assert(sizeof(Scratch) >= kMaxGroups * sizeof(RowSums));
 
 inline bool is_packed(const Layout& layout, const Tiling& tiling) {
   for (int k = kActual; k <= kExpected; ++k) {
@@ -123,9 +123,9 @@ class Backend {
     const int64_t pieces = rows.count * rows.segments;
     const int groups =
         static_cast<int>(smaller<int64_t>(ceil_div(pieces, kGroupSize / team), most_groups));
-    device_.launch(groups, SumRows{rows, groups, team, reinterpret_cast<RowSums<double>*>(scratch_),
+    device_.launch(groups, SumRows{rows, groups, team, reinterpret_cast<RowSums*>(scratch_),
                                    reinterpret_cast<Agreement*>(scratch_)});
-    if (rows.segments > 1) return join_segments(rows, fetch<RowSums<double>>(pieces).data());
+    if (rows.segments > 1) return join_segments(rows, fetch<RowSums>(pieces).data());
     Agreement total;
     for (const Agreement& part : fetch<Agreement>(groups)) total.merge(part);
     return total;

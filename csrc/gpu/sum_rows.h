@@ -11,9 +11,9 @@ struct SumRows {
   static constexpr int kGroupsPerUnit = 2;
   Rows rows;
   int groups;
-  int team;                   // A power of two within a sub-group, or the whole group.
-  RowSums<double>* segments;  // Per segment, where rows are cut.
-  Agreement* totals;          // Per group, where they are not.
+  int team;           // A power of two within a sub-group, or the whole group.
+  RowSums* segments;  // Per segment, where rows are cut.
+  Agreement* totals;  // Per group, where they are not.
 
   template <class Group>
   PT_INLINE void operator()(const Group& group) const {
@@ -23,7 +23,7 @@ struct SumRows {
     // Every thread makes the same number of turns, because all must join each merge.
     for (int64_t first = int64_t{group.index()} * teams; first < pieces; first += groups * teams) {
       const int64_t piece = first + group.thread() / team;
-      RowSums<double> sums;
+      RowSums sums;
       if (piece < pieces) add_piece(sums, piece, member);
       sums = team == kGroupSize ? merge_group(group, sums) : merge_lanes(group, sums, team);
       if (member > 0 || piece >= pieces) continue;
@@ -45,7 +45,7 @@ struct SumRows {
   };
 
   // Each thread meets its columns in rising order, so that the first of equal peaks wins.
-  PT_INLINE void add_piece(RowSums<double>& sums, int64_t piece, int member) const {
+  PT_INLINE void add_piece(RowSums& sums, int64_t piece, int member) const {
     const int64_t row = rows.segments > 1 ? piece / rows.segments : piece;
     const int64_t begin = (piece - row * rows.segments) * rows.segment_width;
     Span left = {rows.start(kActual, row), rows.start(kExpected, row), begin,
@@ -62,7 +62,7 @@ struct SumRows {
 
   // Takes from the front of `span` all that it can, if the two rows can be aligned together.
   template <class Types>
-  PT_INLINE void add_packs(RowSums<double>& sums, Span& span, int member) const {
+  PT_INLINE void add_packs(RowSums& sums, Span& span, int member) const {
     constexpr int kCount = Types::kPerPack, kLoads = 2;
     using A = Elements<double, Types::kActualType, kCount>;
     using E = Elements<double, Types::kExpectedType, kCount>;
