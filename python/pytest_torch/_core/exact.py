@@ -86,6 +86,8 @@ def ulps_apart(actual: Any, expected: Any, grid: FloatGrid) -> int:
 
 def distance(actual: Any, expected: Any) -> float:
     """``|actual - expected|`` of two finite numbers, exact for integers."""
+    if isinstance(actual, float) and isinstance(expected, float):
+        return abs(actual - expected)
     if isinstance(actual, int) and isinstance(expected, int):
         return abs(actual - expected)
     try:

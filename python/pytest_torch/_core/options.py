@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from pytest_torch._core.exact import Rule, coarser_grid
-from pytest_torch._core.tolerances import default_tolerance, non_negative
+from pytest_torch._core.tolerances import DTYPE_DEFAULTS, default_tolerance, non_negative
 
 _MOST_ULPS = 2**64 - 1  # No two floats are farther apart.
 
 
-@dataclass
+@dataclass(slots=True)
 class Options:
     rtol: float | None = None
     atol: float | None = None
@@ -42,13 +42,18 @@ class Options:
         """Of two float dtypes the looser default holds. ``max_ulps`` replaces the defaults."""
         rtol = atol = 0.0
         if self.max_ulps is None:
-            for dtype in {actual_dtype, expected_dtype}:
-                if dtype.startswith(("float", "bfloat", "complex")):
-                    default = default_tolerance(dtype, device_type)
-                    rtol, atol = max(rtol, default.rtol), max(atol, default.atol)
+            rtol, atol = _dtype_default(actual_dtype, device_type)
+            if expected_dtype != actual_dtype:
+                other = _dtype_default(expected_dtype, device_type)
+                rtol, atol = max(rtol, other[0]), max(atol, other[1])
         return Rule(
             rtol if self.rtol is None else self.rtol,
             atol if self.atol is None else self.atol,
             self.max_ulps if self.max_ulps and coarser_grid(actual_dtype, expected_dtype) else 0,
             bool(self.equal_nan),
         )
+
+
+def _dtype_default(dtype: str, device_type: str) -> tuple[float, float]:
+    inexact = dtype in DTYPE_DEFAULTS or dtype.startswith(("float", "complex"))
+    return default_tolerance(dtype, device_type) if inexact else (0.0, 0.0)

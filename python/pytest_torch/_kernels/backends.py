@@ -41,9 +41,7 @@ def requiring_native(required: bool = True) -> Iterator[None]:
 
 def choice_for(device: torch.device) -> Choice:
     """Loads and tries the device's module on first use. An accelerator needs its index."""
-    if device not in _choices:
-        _choices[device] = _choose(device)
-    return _choices[device]
+    return _choices.get(device) or _choices.setdefault(device, _choose(device))
 
 
 def native_backend(device: torch.device) -> NativeBackend | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -67,16 +66,27 @@ def pair_chunks(pair: Pair, limit: int, device: torch.device) -> Iterator[tuple[
 
 def take(tensor: torch.Tensor, flat: npt.NDArray[np.int64]) -> torch.Tensor:
     """The elements at these row-major indices, as a plain tensor on the CPU."""
-    source = tensor.detach().squeeze()
-    if source.ndim == 0:
-        return materialize(source, (), CPU).expand(len(flat))
+    source = tensor.detach()
+    # Indexing a lazily conjugated or negated view would first copy all of it.
+    if source.is_conj():
+        return take(source.conj(), flat).conj_physical()
+    if source.is_neg():
+        return -take(torch._neg_view(source), flat)
     # Torch cannot index float8 and the wider unsigned types everywhere.
     if source.dtype not in _INDEXABLE and not source.is_complex():
-        source = source.resolve_neg().view(_SIGNED[source.element_size()])
-    coordinates = torch.from_numpy(np.stack(np.unravel_index(flat, source.shape)))
-    picked = source[coordinates.to(source.device).unbind()]
+        source = source.view(_SIGNED[source.element_size()])
+    if source.is_contiguous():
+        picked = source.view(-1).index_select(0, torch.from_numpy(flat).to(source.device))
+    else:
+        source = source.squeeze()
+        coordinates = torch.from_numpy(np.stack(np.unravel_index(flat, source.shape)))
+        picked = source[coordinates.to(source.device).unbind()]
     return materialize(picked, (), CPU).view(tensor.dtype)
 
 
 def unravel(flat: int, shape: Sequence[int]) -> tuple[int, ...]:
-    return tuple(flat // math.prod(shape[dim + 1 :]) % size for dim, size in enumerate(shape))
+    index = []
+    for size in reversed(shape):
+        flat, position = divmod(flat, size)
+        index.append(position)
+    return tuple(reversed(index))

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 
 from pytest_torch._kernels import portable, portable_agreement
-from pytest_torch._kernels.backends import has_float64, native_backend
+from pytest_torch._kernels.backends import choice_for, has_float64, native_backend
 from pytest_torch._kernels.chunks import CPU, materialize, pair_chunks, row_chunks
 from pytest_torch._kernels.findings import FINITE, Agreement, Findings, Pair
 from pytest_torch._kernels.native import Job, NativeBackend
@@ -16,23 +16,50 @@ from pytest_torch._kernels.native import Job, NativeBackend
 _CHUNK_BYTES = 2**21
 
 
+class Batch:
+    """Pairs that are compared together, in one call for each device."""
+
+    def __init__(self) -> None:
+        self.pairs: list[Pair] = []
+        self._jobs: dict[NativeBackend, dict[int, Job]] = {}
+        self._in_chunks: list[int] = []
+
+    def add_in_place(self, pair: Pair, device: torch.device) -> bool:
+        """Takes the pair only if the kernels of ``device`` can read all of it where it lies."""
+        backend = choice_for(device).backend
+        if not backend or not (job := backend.job(pair)):
+            return False
+        if backend not in self._jobs:
+            self._jobs[backend] = {}
+        self._jobs[backend][len(self.pairs)] = job
+        self.pairs.append(pair)
+        return True
+
+    def add(self, pair: Pair) -> None:
+        if not self.add_in_place(pair, pair.actual.device):
+            self._in_chunks.append(len(self.pairs))
+            self.pairs.append(pair)
+
+    def run(self) -> list[Findings | None]:
+        """In the order of ``pairs``, with None for each that is close everywhere."""
+        results: list[Findings | None] = [None] * len(self.pairs)
+        for backend, jobs in self._jobs.items():
+            summaries = backend.compare([*jobs.values()])
+            for position, summary in zip(jobs, summaries, strict=True) if any(summaries) else ():
+                if summary and summary[0]:  # Complex numbers too near the bound.
+                    self._in_chunks.append(position)
+                elif summary:
+                    results[position] = Findings(*summary[1:])
+        for position in self._in_chunks:
+            results[position] = _compare_in_chunks(self.pairs[position])
+        return results
+
+
 def compare(pairs: Sequence[Pair]) -> list[Findings | None]:
-    """None for each pair that is close everywhere. A device gets all its pairs in one call."""
-    results: list[Findings | None] = [None] * len(pairs)
-    batches: dict[NativeBackend, dict[int, Job]] = {}
-    for position, pair in enumerate(pairs):
-        backend = native_backend(pair.actual.device)
-        if backend and (job := backend.job(pair)):
-            batches.setdefault(backend, {})[position] = job
-        else:
-            results[position] = _compare_in_chunks(pair)
-    for backend, jobs in batches.items():
-        for position, summary in zip(jobs, backend.compare([*jobs.values()]), strict=True):
-            if summary is not None:
-                undecided, *found = summary
-                pair = pairs[position]
-                results[position] = _compare_in_chunks(pair) if undecided else Findings(*found)
-    return results
+    batch = Batch()
+    for pair in pairs:
+        batch.add(pair)
+    return batch.run()
 
 
 def agreement(actual: torch.Tensor, expected: torch.Tensor) -> Agreement:

@@ -15,35 +15,36 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def address(tensor: torch.Tensor) -> int:
-    """Where a strided tensor's first element lies, or 0 if its memory does not hold its values.
+    """Where a tensor's first element lies, or 0 unless its memory holds all its values.
 
-    Conjugate and negative views share unmodified memory. Wrapper, functional and zero tensors
-    have none, though they name a real device.
+    Conjugate and negative views share unmodified memory. Meta, functional and zero tensors have a
+    storage without any, and a shrunk storage keeps its tensor's shape. Every call into torch here
+    counts towards the time of a small comparison.
     """
-    if (
-        type(tensor) not in PLAIN_TYPES
-        or tensor.is_conj()
-        or tensor.is_neg()
-        or torch._is_functional_tensor(tensor)
-        or tensor._is_zerotensor()
-    ):
+    if type(tensor) not in PLAIN_TYPES or tensor.is_neg() or tensor.is_conj():
         return 0
     try:
-        return tensor.data_ptr()
-    except RuntimeError:  # Inside a torch.func transform.
+        start, storage = tensor.data_ptr(), tensor.untyped_storage()
+        base = start and storage.data_ptr()
+        elements = tensor.numel() if tensor.is_contiguous() else span(tensor)
+        end = start + elements * tensor.element_size()
+        return start if base and end <= base + storage.nbytes() else 0
+    except RuntimeError:  # It is sparse or opaque, or inside a torch.func transform.
         return 0
 
 
 def outgrows_storage(tensor: torch.Tensor) -> bool:
-    """Whether the storage was freed or shrunk, as FSDP does. The shape stays, and torch crashes."""
-    if type(tensor) not in PLAIN_TYPES or not (extent := tensor.numel()):
+    """Whether the storage was freed or shrunk, as FSDP does. Torch itself would crash on it."""
+    if type(tensor) not in PLAIN_TYPES or not tensor.numel() or tensor._is_zerotensor():
         return False
-    if not tensor.is_contiguous():
-        steps = zip(tensor.shape, tensor.stride(), strict=True)
-        extent = 1 + sum((size - 1) * stride for size, stride in steps)
     try:
         available = tensor.untyped_storage().nbytes()
-    except (RuntimeError, NotImplementedError):  # No storage of its own to outgrow.
+    except RuntimeError:  # No storage of its own to outgrow.
         return False
-    needed = (int(tensor.storage_offset()) + extent) * tensor.element_size()
-    return needed > available and not tensor._is_zerotensor()
+    return (int(tensor.storage_offset()) + span(tensor)) * tensor.element_size() > available
+
+
+def span(tensor: torch.Tensor) -> int:
+    """The elements of storage from its first to its last. It has at least one."""
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    return 1 + sum((size - 1) * stride for size, stride in steps)

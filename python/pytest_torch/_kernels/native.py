@@ -6,7 +6,7 @@ import abc
 import math
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -23,6 +23,7 @@ class NativeBackend(abc.ABC):
         self.module = module
         self.device = device
         self.has_float64 = has_float64
+        self._max_rank: int = module.MAX_RANK
         names = module.DTYPE_CODES if has_float64 else module.NARROW_DTYPES
         self._codes = {
             getattr(torch, name): module.DTYPE_CODES[name] for name in names if hasattr(torch, name)
@@ -36,19 +37,21 @@ class NativeBackend(abc.ABC):
 
     def job(self, pair: Pair) -> Job | None:
         """The pair as the kernels take it, or None unless they can read all of it in place."""
-        shape = pair.actual.shape
-        if len(shape) > self.module.MAX_RANK:
+        actual, expected, mask, rule = pair
+        shape = actual.shape
+        if len(shape) > self._max_rank or not (first := self._view(actual)):
             return None
-        job: list[Any] = [shape]
-        for tensor in pair[:3]:
-            if tensor is None:
-                job.append(None)
-                continue
-            start, code = address(tensor), self._codes.get(tensor.dtype)
-            if not start or code is None or tensor.device != self.device:
-                return None
-            job.append((start, code, tensor.stride()))
-        return (*job, pair.rule)
+        second = None if expected is None else self._view(expected)
+        selected = None if mask is None else self._view(mask)
+        if second is False or selected is False:
+            return None
+        return shape, first, second, selected, rule
+
+    def _view(self, tensor: torch.Tensor) -> tuple[Any, ...] | Literal[False]:
+        code = self._codes.get(tensor.dtype)
+        if code is None or tensor.device != self.device or not (start := address(tensor)):
+            return False
+        return start, code, tensor.stride()
 
     def compare(self, jobs: list[Job]) -> list[Summary | None]:
         summaries: list[Summary | None] = self._call(self.module.compare, jobs)

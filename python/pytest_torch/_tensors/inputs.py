@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from pytest_torch._core.paths import Path, format_path
+from pytest_torch._kernels.memory import span
 from pytest_torch._tensors import values
 from pytest_torch._tensors.holders import ARRAYS, ATOMS
 from pytest_torch._tensors.nodes import read_iterator
@@ -88,9 +89,8 @@ def _clone(array: Any) -> Any:
     source = array.detach()
     if values.is_ordinary(source) and source.numel() and not source.is_contiguous():
         # `clone` would close the gaps and undo the overlaps, and so hide a bug in stride handling.
-        shape, strides = source.shape, source.stride()
-        span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-        copied = source.as_strided((span,), (1,)).clone().as_strided(shape, strides)
+        memory = source.as_strided((span(source),), (1,)).clone()
+        copied = memory.as_strided(source.shape, source.stride())
     else:
         copied = source.clone()
     if torch.is_inference_mode_enabled():

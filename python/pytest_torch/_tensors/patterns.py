@@ -24,6 +24,7 @@ from pytest_torch._tensors.confinement import confinement
 
 _SAMPLE_SIZE = 256
 _MAX_RANK = 6
+_RARE = 10_000
 # The golden ratio's multiples fall evenly, and in step with no dim.
 _SPREAD = np.arange(_SAMPLE_SIZE) * ((math.sqrt(5) - 1) / 2) % 1
 
@@ -40,7 +41,9 @@ def of_failure(pair: Pair, found: Findings, reshaped: bool) -> tuple[Pattern, ..
     if confined:
         pair, witnesses = confined.pair, confined.witnesses
     named = [confined.pattern] if confined else []
-    if found.beyond == found.total:
+    # A rule that holds for every element fails more than a handful of a large tensor.
+    widespread = found.total * _RARE >= pair.actual.numel()
+    if widespread and found.beyond == found.total:
         with np.errstate(all="ignore"):
             sample = _Sample(pair, witnesses)
             explanations = list(sample.constants())
@@ -100,14 +103,14 @@ class _Sample:
         factor, shift = np.vdot(e, a) / np.vdot(e, e), (a - e).mean()
         # A real bug comes on top of some noise, which a tight tolerance need not cover.
         noise = 0.01 * np.sort(errors)[len(errors) // 2]
-        for pattern, predicted in (
-            (self._constant("scaled", "*", factor), self.expected * factor),
-            (self._constant("shifted", "+", shift), self.expected + shift),
+        for kind, operator, value, predicted in (
+            ("scaled", "*", factor, self.expected * factor),
+            ("shifted", "+", shift, self.expected + shift),
         ):
             # Under a loose tolerance a constant near 1 or 0 would fit, and explain nothing.
             explained = abs(a - predicted[usable])[wrong] <= errors[wrong] / 2
             if explained.mean() > 0.5 and self.fits(predicted, noise):
-                yield pattern
+                yield self._constant(kind, operator, value)
 
     def transpositions(self) -> Iterator[Pattern]:
         """Two dims swapped. If their sizes differ, a reshape stood in for the transpose."""

@@ -20,7 +20,7 @@ from pytest_torch._core.paths import Path, format_path
 from pytest_torch._core.records import OutputsDiff, Pattern, TensorDiff
 from pytest_torch._kernels import dispatch
 from pytest_torch._kernels.findings import Findings, Pair
-from pytest_torch._kernels.memory import dtype_name
+from pytest_torch._kernels.memory import PLAIN_TYPES, dtype_name
 from pytest_torch._tensors import patterns, values
 from pytest_torch._tensors.elements import with_elements
 from pytest_torch._tensors.masks import Mask
@@ -35,9 +35,8 @@ _MAX_CONVERTED_ELEMENTS = 2**20
 
 class _Queued(NamedTuple):
     path: Path
-    pair: Pair
     elements: int  # As the user counts them: a sparse pair holds fewer.
-    locate: values.Locator | None = None
+    locate: values.Locator | None
 
 
 def require_close(actual: Any, expected: Any, options: Options, title: str) -> None:
@@ -65,7 +64,7 @@ def compare(
     for path, actual, expected, problem in entries:
         if problem:
             comparison.add_problem(path, problem)
-        else:
+        elif not comparison.add_in_place(path, actual, expected):
             comparison.add_leaves(path, actual, expected)
     return comparison.finish()
 
@@ -77,8 +76,9 @@ class _Comparison:
         self._with_passing = with_passing
         self._mask = None if options.mask is None else Mask(options.mask)
         self._rules: dict[tuple[torch.dtype, torch.dtype, torch.device], Rule] = {}
-        self._queue: list[_Queued | TensorDiff] = []
-        self._pairs: list[Pair] = []
+        self._batch = dispatch.Batch()
+        # In order: finished records, and what to say of each pair in the batch.
+        self._queue: list[TensorDiff | _Queued | Path] = []
         self._converted = 0
         self._diffs: list[TensorDiff] = []
 
@@ -86,13 +86,31 @@ class _Comparison:
         record = TensorDiff(ok=False, path=format_path(path), problem=problem, patterns=hints)
         self._queue.append(record)
 
+    def add_in_place(self, path: Path, actual: Any, expected: Any) -> bool:
+        """The short way, for two plain tensors that are alike and that the kernels can read."""
+        if type(actual) not in PLAIN_TYPES or type(expected) not in PLAIN_TYPES or self._mask:
+            return False
+        dtype, device = actual.dtype, actual.device
+        try:
+            if (
+                dtype is not expected.dtype
+                or (shape := actual.shape) != expected.shape
+                or 0 in shape
+            ):
+                return False
+        except RuntimeError:  # A nested tensor has no shape.
+            return False
+        pair = Pair(actual, expected, None, self._rule(dtype, dtype, device))
+        if not self._batch.add_in_place(pair, device):
+            return False
+        self._queue.append(path)
+        return True
+
     def add_leaves(self, path: Path, actual: Any, expected: Any) -> None:
-        if values.is_ordinary(actual) and values.is_ordinary(expected):
-            self._add_ordinary(path, actual, expected)
-        elif isinstance(actual, torch.Tensor) and isinstance(expected, torch.Tensor):
-            self._add_converted(path, actual, expected)
+        if isinstance(actual, torch.Tensor) and isinstance(expected, torch.Tensor):
+            self._add_tensors(path, actual, expected)
         elif isinstance(actual, np.ndarray) and isinstance(expected, np.ndarray):
-            self._add_converted(path, values.as_tensor(actual), values.as_tensor(expected))
+            self._add_tensors(path, values.as_tensor(actual), values.as_tensor(expected))
         elif problem := leaf_problem(path, actual, expected, self._options):
             self.add_problem(path, problem)
 
@@ -102,76 +120,66 @@ class _Comparison:
             self._mask.require_used()
         return self._diffs
 
-    def _add_ordinary(self, path: Path, actual: torch.Tensor, expected: torch.Tensor) -> None:
-        shape = actual.shape
-        if shape != expected.shape:
-            hints = patterns.of_other_shape(actual, expected, self._rule(actual, expected))
-            self.add_problem(path, mismatch("Shape", tuple(shape), tuple(expected.shape)), hints)
-        elif problem := self._attribute_problem(actual, expected):
-            self.add_problem(path, problem)
-        else:
-            mask = self._mask.over(shape, actual.device) if self._mask else None
-            pair = Pair(actual, expected, mask, self._rule(actual, expected))
-            self._enqueue(_Queued(path, pair, actual.numel()))
-
-    def _add_converted(self, path: Path, actual: torch.Tensor, expected: torch.Tensor) -> None:
-        problem = self._attribute_problem(actual, expected)
+    def _add_tensors(self, path: Path, actual: torch.Tensor, expected: torch.Tensor) -> None:
+        packed = values.is_packed(actual.dtype) or values.is_packed(expected.dtype)
+        problem = None
+        if actual.dtype is not expected.dtype and (self._options.check_dtype or packed):
+            problem = mismatch("Dtype", actual.dtype, expected.dtype)
+        elif actual.device != expected.device and self._options.check_device:
+            problem = mismatch("Device", actual.device, expected.device)
         if problem and (actual.is_meta or expected.is_meta):
             return self.add_problem(path, problem)
-        packed = values.is_packed(actual.dtype) or values.is_packed(expected.dtype)
-        if packed and actual.dtype is not expected.dtype:
-            problem = mismatch("Dtype", actual.dtype, expected.dtype)
-        actual, expected = values.readable(actual, path), values.readable(expected, path)
-        if problem := values.shape_problem(actual, expected) or problem:
+
+        ordinary = values.is_ordinary(actual) and values.is_ordinary(expected)
+        if not ordinary:
+            actual, expected = values.readable(actual, path), values.readable(expected, path)
+        device = expected.device if actual.is_cpu else actual.device
+        rule = _SAME_BITS if packed else self._rule(actual.dtype, expected.dtype, device)
+        if other_shape := values.shape_problem(actual, expected):
+            hints = patterns.of_other_shape(actual, expected, rule) if ordinary else ()
+            return self.add_problem(path, other_shape, hints)
+        if problem:
             return self.add_problem(path, problem)
 
         mask = self._mask.over(values.shape_of(actual), actual.device) if self._mask else None
         a, e, mask, locate = values.align(actual, expected, mask)
-        pair = Pair(a, e, mask, _SAME_BITS if packed else self._rule(a, e))
-        self._enqueue(
-            _Queued(path, pair, a.numel() if actual.is_nested else actual.numel(), locate)
-        )
-        self._converted += a.numel()
+        pair = Pair(a, e, mask, rule)
+        queued = _Queued(path, a.numel() if actual.is_nested else actual.numel(), locate)
+        if a.numel():
+            self._batch.add(pair)
+            self._queue.append(queued)
+        elif self._with_passing:
+            self._queue.append(self._record(queued, pair, None))
+        self._converted += 0 if ordinary else a.numel()
         if self._converted > _MAX_CONVERTED_ELEMENTS:
             self._flush()
+            self._batch, self._queue, self._converted = dispatch.Batch(), [], 0
 
-    def _attribute_problem(self, actual: torch.Tensor, expected: torch.Tensor) -> str | None:
-        if actual.dtype is not expected.dtype and self._options.check_dtype:
-            return mismatch("Dtype", actual.dtype, expected.dtype)
-        if actual.device != expected.device and self._options.check_device:
-            return mismatch("Device", actual.device, expected.device)
-        return None
-
-    def _rule(self, actual: torch.Tensor, expected: torch.Tensor) -> Rule:
-        key = actual.dtype, expected.dtype, actual.device
+    def _rule(self, actual: torch.dtype, expected: torch.dtype, device: torch.device) -> Rule:
+        key = actual, expected, device
         if (rule := self._rules.get(key)) is None:
-            device_type = (expected if actual.is_cpu else actual).device.type
-            rule = self._options.rule(dtype_name(key[0]), dtype_name(key[1]), device_type)
+            rule = self._options.rule(dtype_name(actual), dtype_name(expected), device.type)
             self._rules[key] = rule
         return rule
 
-    def _enqueue(self, queued: _Queued) -> None:
-        if queued.pair.actual.numel():
-            self._queue.append(queued)
-            self._pairs.append(queued.pair)
-        elif self._with_passing:
-            self._queue.append(self._record(queued, None))
-
     def _flush(self) -> None:
-        results = iter(dispatch.compare(self._pairs))
+        results = self._batch.run()
+        if len(results) == len(self._queue) and not (any(results) or self._with_passing):
+            return
+        outcomes = zip(self._batch.pairs, results, strict=True)
         for queued in self._queue:
-            if isinstance(queued, TensorDiff):
-                diff = queued
-            elif (found := next(results)) or self._with_passing:
-                diff = self._record(queued, found)
-            else:
-                continue
-            self._diffs.append(diff)
-            self._detailed -= not diff.ok
-        self._queue, self._pairs, self._converted = [], [], 0
+            if not isinstance(queued, TensorDiff):
+                pair, found = next(outcomes)
+                if not (found or self._with_passing):
+                    continue
+                if not isinstance(queued, _Queued):
+                    queued = _Queued(queued, pair.actual.numel(), None)
+                queued = self._record(queued, pair, found)
+            self._diffs.append(queued)
+            self._detailed -= not queued.ok
 
-    def _record(self, queued: _Queued, found: Findings | None) -> TensorDiff:
-        path, pair, compared, locate = queued
+    def _record(self, queued: _Queued, pair: Pair, found: Findings | None) -> TensorDiff:
+        path, compared, locate = queued
         if self._mask and pair.mask is not None:
             compared = self._mask.selected_among(compared)
         fraction = self._options.max_mismatch_fraction

@@ -57,6 +57,8 @@ def leaves(tree: Any, root: str = ROOT) -> list[tuple[Path, Any]]:
 
 
 def pair_up(actual: Any, expected: Any, root: str = ROOT) -> list[Entry]:
+    if type(actual) in PLAIN_TYPES and type(expected) in PLAIN_TYPES:
+        return [Entry(root, actual, expected)]
     pairing = _Pairing()
     pairing.visit(root, actual, expected, 0)
     return pairing.entries
