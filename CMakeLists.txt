@@ -3,8 +3,8 @@ project(pytest_torch LANGUAGES CXX)
 
 set(PYTEST_TORCH_CUDA AUTO CACHE STRING "Build the CUDA module: AUTO, ON or OFF")
 set(PYTEST_TORCH_XPU AUTO CACHE STRING "Build the XPU module: AUTO, ON or OFF")
-option(PYTEST_TORCH_SANITIZE "Build the CPU module with ASan and UBSan" OFF)
-option(PYTEST_TORCH_SELF_CHECK "Build only the stand-alone check of the CPU kernels" OFF)
+option(PYTEST_TORCH_REPLAY "Build only the tests' stand-alone runner of the CPU kernels" OFF)
+option(PYTEST_TORCH_SANITIZE "Build with ASan and UBSan" OFF)
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -23,9 +23,10 @@ endif()
 add_library(core STATIC csrc/core/layout.cpp)
 include(cmake/cpu.cmake)
 
-if(PYTEST_TORCH_SELF_CHECK)
-  add_executable(self_check tests/kernels/self_check.cpp)
-  target_link_libraries(self_check PRIVATE cpu_backend)
+if(PYTEST_TORCH_REPLAY)
+  add_executable(replay tests/kernels/replay.cpp)
+  # In place of torch's copy of OpenMP, which the kernels look up at run time.
+  target_link_libraries(replay PRIVATE cpu_backend -Wl,--no-as-needed gomp)
   return()
 endif()
 

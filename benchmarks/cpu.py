@@ -106,7 +106,10 @@ def small(dtype: torch.dtype) -> dict[str, str]:
     pairs = [harness.close_pair((8, 16), dtype, "cpu") for _ in range(1000)]
     trees = [{f"layer{i}": pair[side] for i, pair in enumerate(pairs)} for side in (0, 1)]
     cells = {}
-    for name, operands, calls in (("One 8x16 tensor", pairs[0], 500), ("A tree of 1,000", trees, 1)):
+    for name, operands, calls in (
+        ("One 8x16 tensor", pairs[0], 500),
+        ("A tree of 1,000", trees, 1),
+    ):
         checks = {"ours": assert_outputs_close, "torch": torch.testing.assert_close}
         times = median_seconds({k: partial(f, *operands) for k, f in checks.items()}, 21, calls)
         speedup = times["torch"] / times["ours"]
@@ -120,7 +123,9 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="leave out the rivals and the memory")
     quick = parser.parse_args().quick
     torch.manual_seed(0)
-    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads, {describe_backend('cpu')}\n")
+    print(
+        f"torch {torch.__version__}, {torch.get_num_threads()} threads, {describe_backend('cpu')}\n"
+    )
     names = {str(dtype).removeprefix("torch."): dtype for dtype in harness.DTYPES}
 
     targets = {name: f"at most {limit}x" for name, limit in LIMITS.items()}

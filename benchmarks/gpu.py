@@ -1,6 +1,6 @@
 """The GPU target: the share of the device's copy bandwidth, on operands of 1 GiB each.
 
-Times are the host's, around the public call, so they include Python, the launches and the read-back.
+Times are taken around the public call, so they include Python, the launches and the read-back.
 """
 
 from __future__ import annotations

@@ -8,7 +8,7 @@ namespace pt {
 namespace {
 
 // Small enough that a failing block is still in the first-level cache when it is read again.
-constexpr int kBlock = 1024;
+constexpr int kBlock = 2048;
 
 template <class W>
 constexpr DType kNative = std::is_same_v<W, float> ? k_float32 : k_float64;

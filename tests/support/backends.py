@@ -1,6 +1,7 @@
 """Every way that this machine can run the kernels."""
 
 import functools
+import os
 
 import pytest
 import torch
@@ -16,6 +17,10 @@ GPUS = [pytest.param(name, marks=pytest.mark.gpu) for name in ("cuda", "xpu")]
 SYCL_ON_CPU = [pytest.param(f"sycl-{lanes}", marks=pytest.mark.sycl) for lanes in (32, 16)]
 NAMES = [*INSTRUCTION_SETS, "portable", *SYCL_ON_CPU, *GPUS]
 NAMES += [pytest.param("portable-cuda", marks=pytest.mark.gpu)]
+OTHER_BUILDS = [
+    pytest.param(name, marks=pytest.mark.toolchain)
+    for name in (*(f"sanitized-{name}" for name in INSTRUCTION_SETS), "qemu-neon")
+]
 
 
 class SyclOnCpu(NativeBackend):
@@ -23,7 +28,7 @@ class SyclOnCpu(NativeBackend):
 
     def __init__(self, lanes, has_float64=True):
         if reason := _why_no_sycl():
-            pytest.skip(reason)
+            (pytest.fail if os.environ.get("PYTEST_TORCH_XPU") == "ON" else pytest.skip)(reason)
         super().__init__(_native.load("xpu"), CPU, has_float64)
         self.lanes = lanes
 

@@ -21,7 +21,7 @@ DTYPES = [name for name in [*FLOATS, *FLOAT8, *COMPLEX, *INTS, "bool"] if hasatt
 
 _COMMON = ["float32", "bfloat16", "float16"]
 # Vector widths, packs, blocks, GPU tiles and CPU tiles.
-_EDGES = [1, 4, 8, 16, 32, 64, 256, 1024, 2048, 8192, 16384, 65536, 131072]
+_EDGES = [1, 4, 8, 16, 32, 64, 256, 1024, 2048, 4096, 8192, 16384, 65536, 131072]
 _TOLERANCES = [0.0, 0.0, 1e-7, 1.3e-6, 1e-5, 1e-3, 1.6e-2, 0.1, 0.25, 1.0, 3.0]
 _ODD_TOLERANCES = [5e-324, 1e-42, 2.0**53, 1e39, 1e308, math.inf]
 _LAYOUTS = ["dense", "dense", "dense", "permuted", "permuted", "gaps", "padded", "offset"]
