@@ -94,3 +94,8 @@ def test_last_element_of_a_large_tensor():
     y = x.clone()
     y[-1] = 1
     differ(y, x)
+
+
+@pytest.mark.parametrize("shapes", [((6,), (6, 1)), ((2, 5), (3, 2, 5)), ((0,), ())], ids=str)
+def test_broadcastable_shapes_are_a_mismatch(shapes):
+    differ(torch.ones(shapes[0]), torch.ones(shapes[1]))

@@ -1,7 +1,10 @@
 """What a failure says."""
 
+import re
+
 import torch
 
+from pytest_torch import assert_tensors_close
 from support.failures import differ, trees_differ
 from support.holders import Record
 from support.tensors import INF, INT64_MAX, INT64_MIN, NAN, tensor
@@ -45,3 +48,19 @@ def test_message_lists_every_bad_path():
         {"aux": [tensor(1)], "r": Record(tensor(1))}, {"aux": [tensor(2)], "r": Record(tensor(2))}
     )
     assert "output['aux'][0]" in message and "output['r'].x" in message
+
+
+def test_uint8_error_does_not_wrap():
+    actual, expected = tensor([40, 100], "uint8"), tensor([39, 107], "uint8")
+    assert_tensors_close(actual, expected, rtol=0, atol=7)
+    message = differ(actual, expected, rtol=0, atol=6)
+    assert not re.search(r"\b249\b|2\.490*e", message)  # 100 - 107 modulo 256.
+
+
+def test_reported_element_is_outside_the_tolerance():
+    expected = torch.ones(400)
+    expected[123] = 5000.0
+    actual = expected.clone()
+    actual[123] += 20.0  # The largest difference, but within 1%.
+    actual[377] += 0.5  # The only violation.
+    assert "377" in differ(actual, expected, rtol=1e-2, atol=0)

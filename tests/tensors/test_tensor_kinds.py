@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from pytest_torch import assert_tensors_close
-from support.failures import differ
+from pytest_torch import assert_outputs_close, assert_tensors_close
+from support.failures import differ, trees_differ
 from support.tensors import SPARSE, Wrapper, nested, ramp, sparse, tensor
 
 
@@ -117,3 +117,23 @@ def test_two_unrelated_subclasses():
 def test_subclass_without_storage():
     assert_tensors_close(Wrapper(ramp(3)), Wrapper(ramp(3)))
     differ(Wrapper(ramp(3)), Wrapper(ramp(3) + 1))
+
+
+@pytest.mark.parametrize("layout", [torch.strided, torch.jagged], ids=["strided", "jagged"])
+def test_nested_tensors_in_a_tree_are_compared_by_value(layout):
+    def ragged(rows):
+        return {"tokens": torch.nested.nested_tensor(rows, layout=layout)}
+
+    short, long = ramp(2, 4), ramp(5, 4)
+    assert_outputs_close(ragged([short, long]), ragged([short, long]))
+    assert "tokens" in trees_differ(ragged([short, long + 1]), ragged([short, long]))
+
+
+def test_sparse_and_dense_with_the_same_values():
+    assert_tensors_close(torch.eye(3).to_sparse(), torch.eye(3))
+
+
+def test_batched_compressed_sparse():
+    batch = torch.stack([torch.eye(3), torch.eye(3).flip(0)])
+    assert_tensors_close(batch.to_sparse_csr(), batch.to_sparse())
+    assert "(1, 0, 2)" in differ((batch * tensor([1, 2])[:, None, None]).to_sparse_csr(), batch)

@@ -6,16 +6,21 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
+from pytest_torch._core.paths import brief
 from pytest_torch._kernels.chunks import chunk_indices
 from pytest_torch._tensors import values
+from pytest_torch._tensors.arrays import is_numeric
 
 
 class Mask:
     def __init__(self, mask: Any) -> None:
         if not isinstance(mask, torch.Tensor):
-            mask = values.as_tensor(mask) if hasattr(mask, "dtype") else torch.tensor(mask)
+            if not is_numeric(array := np.asarray(mask)):
+                raise ValueError(f"mask must be a tensor or an array, got {brief.repr(mask)}")
+            mask = values.as_tensor(array)
         mask = values.dense_rows(values.readable(mask, "mask"))
         if mask.is_floating_point() or mask.is_complex():
             # An additive attention mask has 0 where a selecting one has 1.
