@@ -12,8 +12,9 @@ from transformers import AutoModelForCausalLM, GPT2Config
 
 from pytest_torch import assert_outputs_close, diff_outputs
 
-# Float32 rounding through the layers reaches 1e-4 on the pretrained logits, which lie near -100.
-pytestmark = pytest.mark.torch_tolerance(float32={"rtol": 1e-4, "atol": 1e-3})
+# The two sum in different orders. Through six pretrained layers that outgrows float32's default.
+TOLERANCE = {"rtol": 1e-5, "atol": 1e-4}
+pytestmark = pytest.mark.torch_tolerance(float32=TOLERANCE)
 
 
 @pytest.fixture(params=["from_config", "pretrained"])
@@ -50,9 +51,7 @@ def test_sdpa_agrees_on_the_whole_output(eager, sdpa, ids):
 
     print(f"\n\n{diff_outputs(actual, expected)}: the logits and the key-value cache.")
     ours = milliseconds(assert_outputs_close, actual.logits, expected.logits)
-    theirs = milliseconds(
-        torch.testing.assert_close, actual.logits, expected.logits, rtol=1e-4, atol=1e-3
-    )
+    theirs = milliseconds(torch.testing.assert_close, actual.logits, expected.logits, **TOLERANCE)
     print(
         f"{actual.logits.numel():,} logits take {ours:.1f} ms here and {theirs:.1f} ms in "
         f"torch.testing.assert_close: {theirs / ours:.0f}x faster."
