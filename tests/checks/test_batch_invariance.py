@@ -96,3 +96,9 @@ def test_tolerance_is_used():
 def test_vacuous(model, inputs, cause):
     with pytest.raises(ValueError, match=cause):
         assert_batch_invariant(model, inputs)
+
+
+def test_ragged_batch():
+    rows = torch.nested.nested_tensor([torch.randn(3, 4), torch.randn(2, 4)], layout=torch.jagged)
+    assert_batch_invariant(nn.Linear(4, 2), rows)
+    violation(lambda x: x * x.size(0), rows)

@@ -48,3 +48,9 @@ def test_denormals_count_when_torch_flushes_them(set_threads):
     finally:
         torch.set_flush_denormal(False)
     assert "300000/300000" in message and still_flushing
+
+
+@pytest.mark.parametrize("transform", [torch.vmap, torch.func.grad], ids=["vmap", "grad"])
+def test_tensors_inside_a_transform_are_refused(transform):
+    with pytest.raises(ValueError, match=r"torch\.func transform"):
+        transform(lambda x: assert_tensors_close(x, x + 1))(ramp(3))

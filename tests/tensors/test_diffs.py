@@ -113,3 +113,7 @@ def test_lazy_views_show_their_values():
     z = tensor([1 + 2j, 3 - 4j], "complex64")
     assert diff_tensors(z.conj(), z).worst[0].actual == 3 + 4j
     assert diff_tensors(z.conj().imag, z.imag).worst[0].actual == 4
+
+
+def test_advice_for_integers_is_whole():
+    assert "would pass with atol=2 " in differ(tensor([5, 9], "int64"), tensor([4, 7], "int64"))

@@ -209,3 +209,41 @@ def test_caches_of_real_models(name):
     stored[(0,) * stored.ndim] = NAN
     assert f"output['{key}']" in trees_differ(first, second)
     not_finite(second)
+
+
+def test_optimizers_of_two_copies_of_a_model():
+    def stepped(model, scale):
+        optimizer = torch.optim.Adam(model.parameters())
+        model(scale * torch.ones(2)).sum().backward()
+        optimizer.step()
+        return optimizer
+
+    model = torch.nn.Linear(2, 2)
+    first, second, third = (stepped(copy.deepcopy(model), scale) for scale in (1, 1, 2))
+    assert_outputs_close(first, second)
+    assert "['exp_avg']" in trees_differ(first.state, third.state)
+
+
+def test_tensor_keys_pair_by_identity_and_then_by_order():
+    p, q = ramp(2), ramp(2)
+    assert_outputs_close({p: 1, q: 2}, {q: 2, p: 1})
+    trees_differ({p: 1}, {p + 1: 1})
+    trees_differ({p: 1}, {p: 1, q: 1})
+
+
+def test_property_cached_on_one_side_only():
+    used, fresh = (torch.distributions.Categorical(logits=ramp(3)) for _ in range(2))
+    used.probs[0] += 0
+    assert_outputs_close(used, fresh)
+    used.probs[0] += 1
+    assert "probs" in trees_differ(torch.distributions.Categorical(logits=ramp(3)), used)
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of MaskedTensors")
+def test_masked_tensor_is_its_mask_and_what_that_shows():
+    def masked(values, mask):
+        return torch.masked.masked_tensor(tensor(values), tensor(mask, "bool"))
+
+    assert_outputs_close(masked([1, 2], [1, 0]), masked([1, 3], [1, 0]))
+    trees_differ(masked([1, 2], [1, 1]), masked([1, 3], [1, 1]))
+    trees_differ(masked([1, 0], [1, 1]), masked([1, 0], [1, 0]))

@@ -104,3 +104,7 @@ def test_none_strings_and_bytes():
 def test_tensor_vs_none_or_number():
     trees_differ([tensor(1.0)], [None])
     trees_differ([tensor(1.0)], [1.0])
+
+
+def test_duration_is_not_a_number():
+    trees_differ([np.timedelta64(1, "s")], [1.0])

@@ -77,7 +77,9 @@ def _row(array: Any, size: int, sample: int) -> Any:
 
 def _narrow(array: Any, dim: int, sample: int) -> Any:
     if isinstance(array, torch.Tensor) and array.is_nested:
-        return torch.nested.as_nested_tensor([array.unbind()[sample]], layout=array.layout)
+        return torch.nested.as_nested_tensor(
+            [values.components(array)[sample]], layout=array.layout
+        )
     if isinstance(array, torch.Tensor) and array.layout is not torch.strided:
         return array.to_sparse().narrow_copy(dim, sample, 1)
     return array[(slice(None),) * dim + (slice(sample, sample + 1),)]

@@ -40,7 +40,7 @@ def probability_problems(tensor: torch.Tensor, dim: int, atol: float, log: bool)
         value, at = (least, least_at) if least < -atol else (most, most_at)
         yield f"probabilities must lie in [0, 1], got {number(value)}{at}"
 
-    parts = tensor.unbind() if tensor.is_nested else [values.dense_rows(tensor)]
+    parts = values.components(tensor) if tensor.is_nested else [values.dense_rows(tensor)]
     for position, part in enumerate(parts):
         rows = part.movedim(dim - tensor.dim() if dim >= 0 else dim, -1)
         total, row = _worst_total(rows, log)

@@ -63,6 +63,9 @@ def is_close(actual: Any, expected: Any, rule: Rule, grid: FloatGrid | None) -> 
         return True
     if is_infinite(actual) or is_infinite(expected):
         return False
+    floats = isinstance(actual, float) and isinstance(expected, float)
+    if floats and 2 * abs(actual - expected) < rule.atol + rule.rtol * abs(expected) < math.inf:
+        return True  # So far inside the bound that rounding cannot matter.
     if rule.max_ulps and grid and ulps_apart(actual, expected, grid) <= rule.max_ulps:
         return True
     if rule.atol == math.inf or (rule.rtol == math.inf and expected != 0):

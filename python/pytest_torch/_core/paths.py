@@ -10,6 +10,7 @@ Path = str | tuple[Any, str, Any]
 
 ITEM = "[{}]"
 FIELD = ".{}"
+TENSOR_ITEM = "[<item {} keyed by a tensor>]"
 
 brief = reprlib.Repr()
 brief.maxstring = brief.maxother = brief.maxlong = 200

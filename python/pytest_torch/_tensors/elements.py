@@ -36,6 +36,9 @@ def with_elements(
         )
     # The kernels rank by errors rounded to their working precision.
     worst = sorted((elements[index] for _, index in found.worst), key=lambda e: -e.abs_error)
+    # The kernels' figure is raised by a rounding, which an error between integers does not need.
+    whole = worst and not diff.rtol and isinstance(worst[0].abs_error, int)
+    atol = worst[0].abs_error if whole and found.atol_needed < 2**53 else found.atol_needed
     return dataclasses.replace(
         diff,
         nan_mismatches=found.nans,
@@ -45,6 +48,6 @@ def with_elements(
         worst=tuple(worst),
         max_rel_error=found.max_relative,
         passing_rtol=found.rtol_needed if worst else None,
-        passing_atol=found.atol_needed if worst else None,
+        passing_atol=atol if worst else None,
         patterns=() if diff.ok else patterns.of_failure(pair, found, reshaped=bool(locate)),
     )

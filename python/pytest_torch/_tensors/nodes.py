@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import functools
 import io
 import itertools
 import types
@@ -21,10 +22,12 @@ MAX_ITERATOR_ITEMS = 1_000_000
 
 SEQUENCE = "sequence"
 MAPPING = "mapping"
+SCALAR_TYPES = frozenset({type(None), bool, int, float, str})
 
 _NOTHING: abc.Mapping[Any, Any] = types.MappingProxyType({})
 _SEQUENCES = (abc.Sequence, abc.ValuesView, abc.ItemsView)
 _TEXT_LIKE = (collections.UserString, memoryview, io.IOBase)
+_CACHED_PROPERTIES = (functools.cached_property, torch.distributions.utils.lazy_property)
 _MODULE_REGISTRIES = ("_parameters", "_buffers", "_modules")
 
 
@@ -43,6 +46,10 @@ def open_node(obj: Any) -> Node | None:
         return Node(MAPPING, obj)
     if cls is list or cls is tuple:
         return Node(SEQUENCE, dict(enumerate(obj)))
+    if cls in SCALAR_TYPES:
+        return None
+    if isinstance(obj, torch.masked.MaskedTensor):
+        return Node("MaskedTensor", fields={"data": obj.to_tensor(0), "mask": obj.get_mask()})
     if isinstance(obj, (torch.Tensor, holders.ATOMS, _TEXT_LIKE)):
         return None
     if isinstance(obj, np.ndarray):
@@ -55,6 +62,12 @@ def open_node(obj: Any) -> Node | None:
         strays = holders.stray_attributes(obj, [*node.items.values(), *node.fields.values()])
         return node._replace(fields={**strays, **node.fields})
     return _open_object(obj)
+
+
+def cached_fields(obj: Any, names: abc.Iterable[str]) -> dict[str, Any]:
+    """Those of ``names`` that the object computes on first use, as a distribution does."""
+    cached = (n for n in names if isinstance(getattr(type(obj), n, None), _CACHED_PROPERTIES))
+    return {name: getattr(obj, name) for name in cached}
 
 
 def read_iterator(iterator: abc.Iterator[Any]) -> list[Any]:

@@ -5,6 +5,7 @@ Tensors are queued, so that a whole tree reaches each device in one call.
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -199,4 +200,7 @@ class _Comparison:
         )
         if not found or self._detailed <= 0:
             return diff
-        return with_elements(diff, pair, found, locate)
+        diff = with_elements(diff, pair, found, locate)
+        if pair.rule is _SAME_BITS:  # No tolerance applies to packed elements, nor any arithmetic.
+            return dataclasses.replace(diff, passing_rtol=None, passing_atol=None, patterns=())
+        return diff

@@ -12,16 +12,20 @@ from pytest_torch._core.messages import mismatch
 from pytest_torch._core.options import Options
 from pytest_torch._core.paths import Path, brief, format_path
 from pytest_torch._tensors.holders import ARRAYS
+from pytest_torch._tensors.nodes import SCALAR_TYPES
 
 FLOATS = (float, complex, np.inexact)
 NUMBERS = (int, np.integer, np.bool_, *FLOATS)
 
 
 def leaf_problem(path: Path, actual: Any, expected: Any, options: Options) -> str | None:
+    if type(actual) in SCALAR_TYPES and type(expected) in SCALAR_TYPES and actual == expected:
+        return None
     if isinstance(actual, ARRAYS) or isinstance(expected, ARRAYS):
         return mismatch("Type", type(actual).__name__, type(expected).__name__)
     sides = actual, expected
-    if all(isinstance(x, NUMBERS) for x in sides) and any(isinstance(x, FLOATS) for x in sides):
+    numeric = all(isinstance(x, NUMBERS) and not isinstance(x, np.timedelta64) for x in sides)
+    if numeric and any(isinstance(x, FLOATS) for x in sides):
         return _number_problem(actual, expected, options)
     # Caches and the like note the dtype and the device of their tensors.
     unchecked = (torch.dtype,) * (not options.check_dtype) + (torch.device,) * (

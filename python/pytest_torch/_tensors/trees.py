@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import torch
+
 from pytest_torch._core.messages import mismatch
-from pytest_torch._core.paths import FIELD, ITEM, Path, format_path
+from pytest_torch._core.paths import FIELD, ITEM, TENSOR_ITEM, Path, format_path
 from pytest_torch._kernels.memory import PLAIN_TYPES
-from pytest_torch._tensors.nodes import Node, open_node
+from pytest_torch._tensors.nodes import SCALAR_TYPES, Node, cached_fields, open_node
 
 MAX_DEPTH = 256
 ROOT = "output"
+
+_COMMON_LEAVES = SCALAR_TYPES.union(PLAIN_TYPES)
 
 
 class Entry(NamedTuple):
@@ -71,7 +75,7 @@ class _Pairing:
         self._opened: dict[int, tuple[Any, Node | None]] = {}
 
     def visit(self, path: Path, actual: Any, expected: Any, depth: int) -> None:
-        if type(actual) in PLAIN_TYPES and type(expected) in PLAIN_TYPES:
+        if type(actual) in _COMMON_LEAVES and type(expected) in _COMMON_LEAVES:
             self.entries.append(Entry(path, actual, expected))
             return
         a, e = self._open(actual), self._open(expected)
@@ -85,7 +89,7 @@ class _Pairing:
         elif (id(actual), id(expected)) not in self._met:
             _check_depth(path, depth)
             self._met.add((id(actual), id(expected)))
-            for style, ours, theirs in ((ITEM, a.items, e.items), (FIELD, a.fields, e.fields)):
+            for style, ours, theirs in _children(actual, a, expected, e):
                 for key, child in theirs.items():
                     if key in ours:
                         self.visit((path, style, key), ours[key], child, depth + 1)
@@ -103,6 +107,32 @@ class _Pairing:
         if id(obj) not in self._opened:
             self._opened[id(obj)] = obj, open_node(obj)
         return self._opened[id(obj)][1]
+
+
+def _children(
+    actual: Any, a: Node, expected: Any, e: Node
+) -> list[tuple[str, Mapping[Any, Any], Mapping[Any, Any]]]:
+    """Each way of reaching children, with those of the two sides by key."""
+    children = [(ITEM, a.items, e.items)]
+    if a.items.keys() != e.items.keys():
+        (ours, our_rest), (theirs, their_rest) = _split(a.items, e.items), _split(e.items, a.items)
+        children = [(ITEM, ours, theirs), (TENSOR_ITEM, our_rest, their_rest)]
+    if a.fields or e.fields:
+        our_cached = cached_fields(actual, e.fields.keys() - a.fields.keys())
+        their_cached = cached_fields(expected, a.fields.keys() - e.fields.keys())
+        children.append((FIELD, {**a.fields, **our_cached}, {**e.fields, **their_cached}))
+    return children
+
+
+def _split(
+    items: Mapping[Any, Any], others: Mapping[Any, Any]
+) -> tuple[dict[Any, Any], dict[int, Any]]:
+    """Sets apart, by order, the items under tensors that the other side does not have as keys.
+
+    The states of two optimizers are keyed by each one's own parameters.
+    """
+    apart = {k: v for k, v in items.items() if isinstance(k, torch.Tensor) and k not in others}
+    return {k: v for k, v in items.items() if k not in apart}, dict(enumerate(apart.items()))
 
 
 def _check_depth(path: Path, depth: int) -> None:

@@ -47,9 +47,9 @@ def is_ordinary(tensor: Any) -> bool:
     return (
         type(tensor) in PLAIN_TYPES
         and tensor.layout is torch.strided
-        and not (tensor.is_nested or tensor.is_quantized or tensor.is_meta)
+        and not (tensor.is_nested or tensor.is_quantized)
         and not is_packed(tensor.dtype)
-        and not outgrows_storage(tensor)
+        and not _why_unreadable(tensor)
     )
 
 
@@ -57,11 +57,17 @@ def as_tensor(array: Any) -> torch.Tensor:
     return arrays.to_tensor(array) if isinstance(array, np.ndarray) else array
 
 
+def components(tensor: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    """Its slices along dim 0. A jagged tensor gives them only in the mode that it was made in."""
+    with torch.inference_mode(tensor.is_inference()):
+        return tensor.unbind()
+
+
 def shape_of(tensor: torch.Tensor) -> tuple[Any, ...]:
     """A nested tensor has None for each dim whose size varies."""
     if not tensor.is_nested:
         return tuple(tensor.shape)
-    sizes = [set(dim) for dim in zip(*(row.shape for row in tensor.unbind()), strict=True)]
+    sizes = [set(dim) for dim in zip(*(row.shape for row in components(tensor)), strict=True)]
     return (tensor.size(0), *(dim.pop() if len(dim) == 1 else None for dim in sizes))
 
 
@@ -90,7 +96,7 @@ def readable(tensor: torch.Tensor, path: Path) -> torch.Tensor:
 def stored_values(tensor: torch.Tensor) -> tuple[torch.Tensor, Locator]:
     """Of a readable tensor. A sparse one's implicit zeros are left out."""
     if tensor.is_nested:
-        return _concatenated(tensor.unbind())
+        return _concatenated(components(tensor))
     if tensor.layout is torch.strided:
         return tensor, functools.partial(unravel, shape=tensor.shape)
     positions, values = _sparse_entries(tensor)
@@ -103,14 +109,14 @@ def dense_rows(tensor: torch.Tensor) -> torch.Tensor:
         return tensor if tensor.layout is torch.strided else tensor.to_dense()
     if shape_of(tensor)[-1] is None:
         raise ValueError("the last dim of a nested tensor must have one size here")
-    return torch.cat([row.reshape(-1, row.shape[-1]) for row in tensor.unbind()])
+    return torch.cat([row.reshape(-1, row.shape[-1]) for row in components(tensor)])
 
 
 def shape_problem(actual: torch.Tensor, expected: torch.Tensor) -> str | None:
     if (ours := shape_of(actual)) != (theirs := shape_of(expected)):
         return mismatch("Shape", ours, theirs)
     if actual.is_nested and expected.is_nested:
-        for number, (a, e) in enumerate(zip(actual.unbind(), expected.unbind(), strict=True)):
+        for number, (a, e) in enumerate(zip(components(actual), components(expected), strict=True)):
             if a.shape != e.shape:
                 return f"{mismatch('Shape', tuple(a.shape), tuple(e.shape))} in component {number}"
     return None
@@ -119,7 +125,7 @@ def shape_problem(actual: torch.Tensor, expected: torch.Tensor) -> str | None:
 def align(actual: torch.Tensor, expected: torch.Tensor, mask: torch.Tensor | None) -> Aligned:
     """Lines up two readable tensors of one shape, and a mask that is expanded to it."""
     if actual.is_nested or expected.is_nested:
-        (a, locate), (e, _) = _concatenated(actual.unbind()), _concatenated(expected.unbind())
+        (a, locate), (e, _) = _concatenated(components(actual)), _concatenated(components(expected))
         return Aligned(a, e, None if mask is None else mask.reshape(-1), locate)
     if actual.layout is torch.strided or expected.layout is torch.strided:
         return Aligned(dense_rows(actual), dense_rows(expected), mask)
@@ -139,6 +145,8 @@ def _why_unreadable(tensor: torch.Tensor) -> str | None:
         return "its lazy module has not run yet"
     if tensor.is_meta or isinstance(tensor, FakeTensor):
         return "it is a meta or fake tensor"
+    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        return "it is inside a torch.func transform; check the transform's result"
     strided = tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized)
     return "its storage was freed or shrunk" if strided and outgrows_storage(tensor) else None
 
@@ -155,15 +163,15 @@ def _dequantize(tensor: torch.Tensor) -> torch.Tensor:
     return (centred * tensor.q_per_channel_scales()).movedim(-1, axis)
 
 
-def _concatenated(components: Sequence[torch.Tensor]) -> tuple[torch.Tensor, Locator]:
-    shapes = [component.shape for component in components]
+def _concatenated(parts: Sequence[torch.Tensor]) -> tuple[torch.Tensor, Locator]:
+    shapes = [part.shape for part in parts]
     starts = [0, *itertools.accumulate(map(math.prod, shapes))]
 
     def locate(flat: int) -> tuple[int, ...]:
         number = bisect.bisect_right(starts, flat) - 1
         return (number, *unravel(flat - starts[number], shapes[number]))
 
-    return torch.cat([part.reshape(-1) for part in components] or [torch.empty(0)]), locate
+    return torch.cat([part.reshape(-1) for part in parts] or [torch.empty(0)]), locate
 
 
 def _sparse_entries(tensor: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
