@@ -6,7 +6,9 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+import torch
 
+from pytest_torch._core.exact import Rule
 from pytest_torch._kernels import dispatch
 from pytest_torch._kernels.chunks import CPU
 from pytest_torch._kernels.findings import FINITE, WORST_COUNT, Pair
@@ -91,6 +93,25 @@ def test_every_thread_count(monkeypatch, set_threads, instruction_set, threads):
     set_threads(threads)
     for case, pair in zip(cases, pairs, strict=True):
         check(case, dispatch.compare([pair])[0])
+
+
+@pytest.mark.parametrize(
+    "bits, dtype", [(torch.int32, torch.float32), (torch.int64, torch.float64)]
+)
+def test_bounds_that_underflow(device, bits, dtype):
+    """Among denormals `rtol * |expected|` rounds to whole steps, up as often as down."""
+    for rtol in (0.3, 0.45, 0.6, 0.95):
+        steps = [(a, e) for a in range(12) for e in range(12)]
+        pairs = [
+            Pair(
+                *(torch.full((64,), n, dtype=bits, device=device).view(dtype) for n in both),
+                None,
+                Rule(rtol, 0.0, 0, True),
+            )
+            for both in steps
+        ]
+        passed = [found is None for found in dispatch.compare(pairs)]
+        assert passed == [abs(a - e) <= Fraction(rtol) * e for a, e in steps]
 
 
 def test_finite_scan(device):

@@ -60,7 +60,7 @@ def as_tensor(array: Any) -> torch.Tensor:
 def components(tensor: torch.Tensor) -> tuple[torch.Tensor, ...]:
     """Its slices along dim 0. A jagged tensor gives them only in the mode that it was made in."""
     with torch.inference_mode(tensor.is_inference()):
-        return tensor.unbind()
+        return tuple(part.detach() for part in tensor.unbind())
 
 
 def shape_of(tensor: torch.Tensor) -> tuple[Any, ...]:
@@ -75,10 +75,12 @@ def readable(tensor: torch.Tensor, path: Path) -> torch.Tensor:
     """A strided, sparse or nested tensor of the numbers that this one stands for."""
     if reason := _why_unreadable(tensor):
         raise ValueError(f"{format_path(path) or 'a tensor'} has no values to check: {reason}")
+    if tensor.is_nested:
+        return tensor
     cls = type(tensor)
     if hasattr(cls, "full_tensor"):  # A DTensor: every rank must be making the same check.
         return readable(tensor.full_tensor(), path)  # type: ignore[attr-defined]
-    if cls not in PLAIN_TYPES and not tensor.is_nested:
+    if cls not in PLAIN_TYPES:
         if cls.dequantize is not torch.Tensor.dequantize:
             tensor = tensor.dequantize()
         if type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__:
