@@ -75,11 +75,11 @@ struct Lanes<Doubles> {
   static PT_INLINE Doubles binade(Doubles x) { return Doubles(DoubleMask(x) & 0x7ffL << 52); }
 };
 
-// `lane_bits` gives one bit per lane, the first lane lowest.
+// `sign_bits` gives one bit per lane, the first lane lowest.
 #if defined(__AVX512F__)
 
-PT_INLINE uint32_t lane_bits(FloatMask mask) { return _mm512_movepi32_mask(__m512i(mask)); }
-PT_INLINE uint32_t lane_bits(DoubleMask mask) { return _mm512_movepi64_mask(__m512i(mask)); }
+PT_INLINE uint32_t sign_bits(FloatMask mask) { return _mm512_movepi32_mask(__m512i(mask)); }
+PT_INLINE uint32_t sign_bits(DoubleMask mask) { return _mm512_movepi64_mask(__m512i(mask)); }
 // The masked forms compile to the same code, without GCC 12's false warning about the plain ones.
 PT_INLINE Floats load_float16(const char* p) {
   return _mm512_maskz_cvtph_ps(0xffff, read<__m256i>(p));
@@ -90,8 +90,8 @@ PT_INLINE Floats load_bfloat16(const char* p) {
 
 #elif defined(__AVX2__)
 
-PT_INLINE uint32_t lane_bits(FloatMask mask) { return _mm256_movemask_ps(__m256(mask)); }
-PT_INLINE uint32_t lane_bits(DoubleMask mask) { return _mm256_movemask_pd(__m256d(mask)); }
+PT_INLINE uint32_t sign_bits(FloatMask mask) { return _mm256_movemask_ps(__m256(mask)); }
+PT_INLINE uint32_t sign_bits(DoubleMask mask) { return _mm256_movemask_pd(__m256d(mask)); }
 PT_INLINE Floats load_float16(const char* p) { return _mm256_cvtph_ps(read<__m128i>(p)); }
 PT_INLINE Floats load_bfloat16(const char* p) {
   // A broadcast is only a load, which leaves one shuffle for the whole conversion.
@@ -102,8 +102,8 @@ PT_INLINE Floats load_bfloat16(const char* p) {
 
 #elif defined(__x86_64__)
 
-PT_INLINE uint32_t lane_bits(FloatMask mask) { return _mm_movemask_ps(__m128(mask)); }
-PT_INLINE uint32_t lane_bits(DoubleMask mask) { return _mm_movemask_pd(__m128d(mask)); }
+PT_INLINE uint32_t sign_bits(FloatMask mask) { return _mm_movemask_ps(__m128(mask)); }
+PT_INLINE uint32_t sign_bits(DoubleMask mask) { return _mm_movemask_pd(__m128d(mask)); }
 PT_INLINE Floats load_bfloat16(const char* p) {
   return Floats(_mm_unpacklo_epi16(_mm_setzero_si128(), _mm_cvtsi64_si128(read<int64_t>(p))));
 }
@@ -115,8 +115,8 @@ PT_INLINE Floats load_float16(const char* p) {
 
 #else
 
-PT_INLINE uint32_t lane_bits(FloatMask mask) { return vaddvq_s32(mask & FloatMask{1, 2, 4, 8}); }
-PT_INLINE uint32_t lane_bits(DoubleMask mask) { return vaddvq_s64(mask & DoubleMask{1, 2}); }
+PT_INLINE uint32_t sign_bits(FloatMask mask) { return vaddvq_s32(mask & FloatMask{1, 2, 4, 8}); }
+PT_INLINE uint32_t sign_bits(DoubleMask mask) { return vaddvq_s64(mask & DoubleMask{1, 2}); }
 PT_INLINE Floats load_float16(const char* p) { return vcvt_f32_f16(read<float16x4_t>(p)); }
 PT_INLINE Floats load_bfloat16(const char* p) {
   return Floats(vshll_n_u16(read<uint16x4_t>(p), 16));
@@ -132,7 +132,17 @@ PT_INLINE Bytes interleave(Bytes a, Bytes b, std::integer_sequence<int, kByte...
     const int item = byte % 16 / kSize;
     return item % 2 * kVectorBytes + byte / 16 * 16 + kUpper * 8 + item / 2 * kSize + byte % kSize;
   };
+#ifdef __clang__
   return __builtin_shufflevector(a, b, source(kByte)...);
+#else
+  return __builtin_shuffle(a, b, Bytes{static_cast<uint8_t>(source(kByte))...});
+#endif
+}
+
+// Compilers differ in the exact type that comparing two vectors has.
+template <class Comparison>
+PT_INLINE uint32_t lane_bits(Comparison mask) {
+  return sign_bits(std::conditional_t<sizeof(mask[0]) == 4, FloatMask, DoubleMask>(mask));
 }
 
 template <class W>

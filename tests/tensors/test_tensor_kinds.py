@@ -137,3 +137,19 @@ def test_batched_compressed_sparse():
     batch = torch.stack([torch.eye(3), torch.eye(3).flip(0)])
     assert_tensors_close(batch.to_sparse_csr(), batch.to_sparse())
     assert "(1, 0, 2)" in differ((batch * tensor([1, 2])[:, None, None]).to_sparse_csr(), batch)
+
+
+@pytest.mark.skipif(not torch.distributed.is_available(), reason="no torch.distributed")
+def test_dtensor():
+    from torch.distributed import tensor as dtensor
+
+    torch.distributed.init_process_group(
+        "gloo", store=torch.distributed.HashStore(), rank=0, world_size=1
+    )
+    try:
+        mesh = dtensor.init_device_mesh("cpu", (1,))
+        sharded = dtensor.distribute_tensor(ramp(4, 2), mesh, [dtensor.Shard(0)])
+        assert_tensors_close(sharded, ramp(4, 2))
+        assert "8/8 elements" in differ(sharded, sharded + 1)
+    finally:
+        torch.distributed.destroy_process_group()
