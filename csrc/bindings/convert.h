@@ -5,13 +5,12 @@
 
 #include <vector>
 
+#include "bindings/planner.h"
 #include "core/agreement.h"
 #include "core/denormals.h"
 #include "core/summary.h"
 
 namespace pt {
-
-namespace py = pybind11;
 
 inline Layout to_layout(const py::tuple& operands) {
   const auto shape = operands[0].cast<py::tuple>();
@@ -90,7 +89,7 @@ py::tuple agreement(Backend backend, const py::tuple& operands) {
                         a.cosines, a.top1_matches);
 }
 
-inline void define_constants(py::module_& module) {
+inline void define_common(py::module_& module) {
   py::dict codes;
   py::list narrow;
 #define PT_EXPORT(name, size)                \
@@ -100,7 +99,9 @@ inline void define_constants(py::module_& module) {
 #undef PT_EXPORT
   module.attr("DTYPE_CODES") = codes;
   module.attr("NARROW_DTYPES") = narrow;
-  module.attr("MAX_RANK") = kMaxRank;
+  py::class_<JobPlanner>(module, "JobPlanner", py::module_local())
+      .def(py::init<py::object, py::dict, py::tuple>())
+      .def("job", &JobPlanner::job);
 }
 
 }  // namespace pt

@@ -9,7 +9,7 @@ static pt::CpuBackend backend(size_t instruction_set, int threads) {
 }
 
 PYBIND11_MODULE(_cpu, module) {
-  pt::define_constants(module);
+  pt::define_common(module);
   py::list names;
   for (const pt::Kernels* kernels : pt::supported_kernels()) names.append(kernels->name);
   module.attr("INSTRUCTION_SETS") = names;

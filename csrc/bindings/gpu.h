@@ -12,7 +12,7 @@ inline gpu::Launcher to_launcher(const py::tuple& target) {
 }
 
 inline void define_gpu_module(py::module_& module) {
-  define_constants(module);
+  define_common(module);
   module.attr("SCRATCH_BYTES") = gpu::Launcher::scratch_bytes();
   module.def("compare", [](const py::list& jobs, const py::tuple& target) {
     return compare(to_launcher(target), jobs);

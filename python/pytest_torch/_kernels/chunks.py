@@ -10,7 +10,6 @@ import numpy.typing as npt
 import torch
 
 from pytest_torch._kernels.findings import Pair
-from pytest_torch._kernels.memory import address
 
 CPU = torch.device("cpu")
 
@@ -41,10 +40,8 @@ def row_chunks(tensor: torch.Tensor, limit: int) -> Iterator[tuple[Index, int]]:
 
 
 def materialize(tensor: torch.Tensor, index: Index, device: torch.device) -> torch.Tensor:
-    """``tensor[index]`` as a plain tensor on ``device``, copied only if it has to be."""
+    """``tensor[index]`` copied into a plain, contiguous tensor on ``device``."""
     piece = tensor.detach()[index] if index else tensor.detach()
-    if piece.device == device and address(piece):
-        return piece
     if torch._is_functional_tensor(piece):
         torch._sync(piece)  # type: ignore[attr-defined, no-untyped-call]
         return materialize(torch._from_functional_tensor(piece), (), device)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 from collections.abc import Sequence
 
@@ -21,7 +22,7 @@ class Batch:
 
     def __init__(self) -> None:
         self.pairs: list[Pair] = []
-        self._jobs: dict[NativeBackend, dict[int, Job]] = {}
+        self._jobs: dict[NativeBackend, dict[int, Job]] = collections.defaultdict(dict)
         self._in_chunks: list[int] = []
 
     def add_in_place(self, pair: Pair, device: torch.device) -> bool:
@@ -29,8 +30,6 @@ class Batch:
         backend = choice_for(device).backend
         if not backend or not (job := backend.job(pair)):
             return False
-        if backend not in self._jobs:
-            self._jobs[backend] = {}
         self._jobs[backend][len(self.pairs)] = job
         self.pairs.append(pair)
         return True

@@ -6,12 +6,12 @@ import abc
 import math
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any, Literal
+from typing import Any
 
 import torch
 
 from pytest_torch._kernels.findings import Agreement, Pair
-from pytest_torch._kernels.memory import address
+from pytest_torch._kernels.memory import PLAIN_TYPES
 
 # The tuples are laid out in `_native/_cpu.pyi`.
 Job = tuple[Any, ...]
@@ -23,35 +23,20 @@ class NativeBackend(abc.ABC):
         self.module = module
         self.device = device
         self.has_float64 = has_float64
-        self._max_rank: int = module.MAX_RANK
         names = module.DTYPE_CODES if has_float64 else module.NARROW_DTYPES
         self._codes = {
             getattr(torch, name): module.DTYPE_CODES[name] for name in names if hasattr(torch, name)
         }
+        # The pair as the kernels take it, or None unless they can read all of it in place.
+        self.job: Callable[[Pair], Job | None] = module.JobPlanner(
+            device, self._codes, PLAIN_TYPES
+        ).job
 
     @abc.abstractmethod
     def _call(self, kernel: Callable[..., Any], work: Any) -> Any: ...
 
     def knows(self, dtype: torch.dtype) -> bool:
         return dtype in self._codes
-
-    def job(self, pair: Pair) -> Job | None:
-        """The pair as the kernels take it, or None unless they can read all of it in place."""
-        actual, expected, mask, rule = pair
-        shape = actual.shape
-        if len(shape) > self._max_rank or not (first := self._view(actual)):
-            return None
-        second = None if expected is None else self._view(expected)
-        selected = None if mask is None else self._view(mask)
-        if second is False or selected is False:
-            return None
-        return shape, first, second, selected, rule
-
-    def _view(self, tensor: torch.Tensor) -> tuple[Any, ...] | Literal[False]:
-        code = self._codes.get(tensor.dtype)
-        if code is None or tensor.device != self.device or not (start := address(tensor)):
-            return False
-        return start, code, tensor.stride()
 
     def compare(self, jobs: list[Job]) -> list[Summary | None]:
         summaries: list[Summary | None] = self._call(self.module.compare, jobs)

@@ -1,4 +1,4 @@
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 # Address, code in DTYPE_CODES, strides in elements.
 View: TypeAlias = tuple[int, int, tuple[int, ...]]
@@ -18,8 +18,13 @@ Sums: TypeAlias = tuple[int, float, float, float, float, float, int]
 
 DTYPE_CODES: dict[str, int]
 NARROW_DTYPES: list[str]
-MAX_RANK: int
 INSTRUCTION_SETS: list[str]
+
+class JobPlanner:
+    def __init__(
+        self, device: Any, codes: dict[Any, int], plain_types: tuple[type, ...], /
+    ) -> None: ...
+    def job(self, pair: tuple[Any, ...], /) -> Job | None: ...
 
 def attach_to_openmp(library_path: str, /) -> bool: ...
 def compare(jobs: list[Job], instruction_set: int, threads: int, /) -> list[Summary | None]: ...

@@ -1,13 +1,13 @@
 from typing import TypeAlias
 
 from pytest_torch._native._cpu import Job, Operands, Summary, Sums
+from pytest_torch._native._cpu import JobPlanner as JobPlanner
 
 # Device ordinal, stream or queue, address of the scratch, SYCL sub-group size (0: the widest).
 Target: TypeAlias = tuple[int, int, int, int]
 
 DTYPE_CODES: dict[str, int]
 NARROW_DTYPES: list[str]
-MAX_RANK: int
 SCRATCH_BYTES: int
 
 def compare(jobs: list[Job], target: Target, /) -> list[Summary | None]: ...

@@ -47,4 +47,4 @@ def pytest_report_header(config: pytest.Config) -> list[str]:
 def _describe_module(name: str) -> str:
     if reason := _native.absence(name):
         return f"{name}: portable ({reason})"
-    return f"{name}: native ({'built' if name == 'cpu' else 'built, verified on first use'})"
+    return f"{name}: native{'' if name == 'cpu' else ' if present'} (its module is built)"

@@ -92,14 +92,7 @@ class _Comparison:
         if type(actual) not in PLAIN_TYPES or type(expected) not in PLAIN_TYPES or self._mask:
             return False
         dtype, device = actual.dtype, actual.device
-        try:
-            if (
-                dtype is not expected.dtype
-                or (shape := actual.shape) != expected.shape
-                or 0 in shape
-            ):
-                return False
-        except RuntimeError:  # A nested tensor has no shape.
+        if dtype is not expected.dtype:
             return False
         pair = Pair(actual, expected, None, self._rule(dtype, dtype, device))
         if not self._batch.add_in_place(pair, device):
