@@ -12,8 +12,10 @@ import torch
 
 import harness
 from harness import Action, failing, judged, median_seconds
-from pytest_torch import assert_finite, assert_outputs_close, compare_outputs
+from pytest_torch import _native, assert_finite, assert_outputs_close, compare_outputs
 from pytest_torch._core.tolerances import DTYPE_DEFAULTS
+from pytest_torch._kernels import backends
+from pytest_torch._kernels.native import CpuBackend
 from pytest_torch._tensors.devices import describe_backend
 
 SIDE = 2**13
@@ -121,7 +123,13 @@ def small(dtype: torch.dtype) -> dict[str, str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="leave out the rivals and the memory")
-    quick = parser.parse_args().quick
+    module = _native.load("cpu")
+    parser.add_argument("--instruction-set", choices=module.INSTRUCTION_SETS)
+    options = parser.parse_args()
+    quick = options.quick
+    if options.instruction_set:
+        forced = CpuBackend(module, options.instruction_set)
+        backends._choices[forced.device] = backends.Choice(forced, options.instruction_set)
     torch.manual_seed(0)
     print(
         f"torch {torch.__version__}, {torch.get_num_threads()} threads, {describe_backend('cpu')}\n"

@@ -14,6 +14,12 @@ def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
+@functools.cache
+def device_type(device: torch.device) -> str:
+    """Torch formats ``device.type`` anew each time, which shows in a small comparison."""
+    return device.type
+
+
 def outgrows_storage(tensor: torch.Tensor) -> bool:
     """Whether the storage was freed or shrunk, as FSDP does. Torch itself would crash on it."""
     if type(tensor) not in PLAIN_TYPES or not tensor.numel() or tensor._is_zerotensor():

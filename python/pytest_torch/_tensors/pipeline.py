@@ -21,7 +21,7 @@ from pytest_torch._core.paths import Path, format_path
 from pytest_torch._core.records import OutputsDiff, Pattern, TensorDiff
 from pytest_torch._kernels import dispatch
 from pytest_torch._kernels.findings import Findings, Pair
-from pytest_torch._kernels.memory import PLAIN_TYPES, dtype_name
+from pytest_torch._kernels.memory import PLAIN_TYPES, device_type, dtype_name
 from pytest_torch._tensors import patterns, values
 from pytest_torch._tensors.elements import with_elements
 from pytest_torch._tensors.masks import Mask
@@ -152,7 +152,7 @@ class _Comparison:
     def _rule(self, actual: torch.dtype, expected: torch.dtype, device: torch.device) -> Rule:
         key = actual, expected, device
         if (rule := self._rules.get(key)) is None:
-            rule = self._options.rule(dtype_name(actual), dtype_name(expected), device.type)
+            rule = self._options.rule(dtype_name(actual), dtype_name(expected), device_type(device))
             self._rules[key] = rule
         return rule
 
