@@ -27,16 +27,14 @@ struct Scratch {
 static_assert(sizeof(Scratch) < 1'000'000);
 static_assert(sizeof(Scratch) >= kMaxGroups * sizeof(RowSums));
 
-inline bool is_packed(const Layout& layout, const Tiling& tiling) {
-  for (int k = kActual; k <= kExpected; ++k) {
-    auto offsets = reinterpret_cast<std::uintptr_t>(layout.data[k]);
-    for (int i = 0; i < layout.rank; ++i) {
-      if (i != tiling.column_axis) offsets |= layout.axes[i].stride[k];
-    }
-    const bool adjacent = layout.axes[tiling.column_axis].stride[k] == item_size(layout.dtype[k]);
-    if (!adjacent || offsets % kPackBytes) return false;
+// Whether operand k has adjacent elements along `axis`, in runs that start on a pack's boundary.
+inline bool packs_along(const Layout& layout, const Tiling& tiling, int k, int axis) {
+  auto offsets = reinterpret_cast<std::uintptr_t>(layout.data[k]);
+  for (int i = 0; i < layout.rank; ++i) {
+    if (i != axis) offsets |= layout.axes[i].stride[k];
   }
-  return 1 << tiling.column_shift >= kPackBytes;
+  return layout.axes[axis].stride[k] == item_size(layout.dtype[k]) && offsets % kPackBytes == 0 &&
+         1 << tiling.shift(axis) >= kPackBytes;
 }
 
 // The jobs of one working precision within a batch.
@@ -51,7 +49,11 @@ struct JobList {
     job.tiling = plan_tiles(job.layout, kTileShift);
     job.rule =
         make_rule<W>(comparison.tolerance, job.layout.dtype[kActual], job.layout.dtype[kExpected]);
-    job.packed = is_packed(job.layout, job.tiling);
+    if (packs_along(job.layout, job.tiling, kActual, job.tiling.column_axis)) {
+      job.packed = packs_along(job.layout, job.tiling, kExpected, job.tiling.column_axis);
+      job.crossed = packs_along(job.layout, job.tiling, kExpected, job.tiling.row_axis) &&
+                    job.tiling.row_shift >= kMinCrossedRowShift && !job.packed;
+    }
     job.same_bits_pass = comparison.same_bits_pass();
     jobs.push_back(job);
     positions.push_back(position);

@@ -21,7 +21,8 @@ struct Job {
   Rule<W> rule;
   int first_slice, slices;
   int stretch_shift;
-  bool packed;  // Each row of a tile is adjacent elements that start on a pack's boundary.
+  bool packed;   // Each row of a tile is adjacent elements that start on a pack's boundary.
+  bool crossed;  // So are the rows of `actual`, and the columns of `expected`.
   bool same_bits_pass;
 };
 

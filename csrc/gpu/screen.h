@@ -29,6 +29,40 @@ PT_INLINE bool tile_is_close(const Rule<W>& rule, const TileView& view, int thre
   return close;
 }
 
+// Where one operand is stored transposed, a thread loads a small block by rows from one and by
+// columns from the other. Runs of 8 threads go down the tile, so both read whole sectors.
+constexpr int kRunShift = 3;
+constexpr int kMinCrossedRowShift = kRunShift + 2;
+
+template <class W, class Types>
+PT_INLINE bool crossed_tile_is_close(const Rule<W>& rule, const TileView& view, int thread) {
+  constexpr int kColumns = Types::kPerPack, kRows = kColumns < 4 ? kColumns : 4;
+  const int across_shift = view.column_shift - bit_length(kColumns - 1);
+  bool close = view.tile.columns % kColumns == 0 && view.tile.rows % kRows == 0;
+  for (int block = thread; block < kTileElements / (kColumns * kRows); block += kGroupSize) {
+    const int run = block >> kRunShift, down = block - (run << kRunShift);
+    const int row = ((run >> across_shift << kRunShift) + down) * kRows;
+    const int column = (run & ((1 << across_shift) - 1)) * kColumns;
+    if (row + kRows > view.tile.rows || column + kColumns > view.tile.columns) continue;
+    Elements<W, Types::kActualType, kColumns> a[kRows];
+    Elements<W, Types::kExpectedType, kRows> e[kColumns];
+    PT_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      a[r].load(view.tile.data[kActual] + (row + r) * view.row_stride[kActual] + column * a->kSize);
+    }
+    PT_UNROLL
+    for (int c = 0; c < kColumns; ++c) {
+      e[c].load(view.tile.data[kExpected] + (column + c) * view.column_stride[kExpected] +
+                row * e->kSize);
+    }
+    PT_UNROLL
+    for (int i = 0; i < kRows * kColumns; ++i) {
+      close &= rule.surely_close(a[i / kColumns][i % kColumns], e[i % kColumns][i / kColumns]);
+    }
+  }
+  return close;
+}
+
 // For any other dtype: reads the tile's bytes as words of 32 bits.
 PT_INLINE bool tile_is_identical(TileView view, int size, int thread) {
   constexpr int kLoads = 4;
@@ -80,6 +114,13 @@ struct Screen {
         return tile_is_close<W, decltype(types)>(rule, view, thread);
       });
     };
+    const auto screen_crossed = [&](auto types) {
+      const Rule<W> rule = job.rule;
+      suspect = screen_slice(job, slice, [&](const TileView& view) {
+        return crossed_tile_is_close<W, decltype(types)>(rule, view, thread);
+      });
+    };
+    if (job.crossed) with_common_pair<W>(dtype[kActual], dtype[kExpected], screen_crossed);
     if (job.packed && !with_common_pair<W>(dtype[kActual], dtype[kExpected], screen_values) &&
         job.same_bits_pass) {
       const int size = item_size(dtype[kActual]);
