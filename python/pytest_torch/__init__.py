@@ -20,38 +20,146 @@ if TYPE_CHECKING:
         diff_outputs,
         diff_tensors,
     )
+    from pytest_torch._checks.compilation import (
+        assert_compile_parity,
+        assert_no_graph_breaks,
+        assert_no_recompiles,
+        is_compile_supported,
+    )
+    from pytest_torch._checks.contract import CheckResult, ContractReport, check_inference_contract
     from pytest_torch._checks.finite import assert_finite
+    from pytest_torch._checks.golden import Golden
+    from pytest_torch._checks.invariance.layouts import assert_layout_invariant, noncontiguous
+    from pytest_torch._checks.invariance.leaks import (
+        assert_causal,
+        assert_mask_invariant,
+        assert_packing_isolated,
+    )
+    from pytest_torch._checks.invariance.padding import assert_padding_invariant
+    from pytest_torch._checks.invariance.transforms import (
+        assert_equivariant,
+        assert_invariant,
+        assert_permutation_equivariant,
+        assert_permutation_invariant,
+    )
+    from pytest_torch._checks.loading import assert_checkpoint_loads
+    from pytest_torch._checks.nondeterminism import (
+        LeafVariance,
+        NondeterminismReport,
+        VarianceResult,
+        assert_deterministic,
+        diagnose_nondeterminism,
+        measure_nondeterminism,
+    )
+    from pytest_torch._checks.parity.autocast import assert_autocast_parity
+    from pytest_torch._checks.parity.decoding import (
+        assert_cache_equivalent,
+        assert_generation_equal,
+    )
+    from pytest_torch._checks.parity.export import assert_aoti_parity, assert_export_parity
+    from pytest_torch._checks.parity.onnx import assert_onnx_parity
+    from pytest_torch._checks.parity.torchscript import assert_torchscript_parity
+    from pytest_torch._checks.roundtrip import assert_checkpoint_roundtrip
     from pytest_torch._checks.specs import Probabilities, TensorSpec, assert_output_spec
+    from pytest_torch._checks.streaming import (
+        StreamingCheck,
+        StreamingEquivalence,
+        StreamingReport,
+        assert_streaming_equivalent,
+    )
+    from pytest_torch._checks.sync import assert_no_host_sync, forbid_host_sync
+    from pytest_torch._core.annotations import github_annotation
     from pytest_torch._core.errors import NativeBackendError, NativeBackendWarning
     from pytest_torch._core.records import ElementDiff, OutputsDiff, Pattern, TensorDiff
     from pytest_torch._core.tolerances import tolerance_overrides
+    from pytest_torch._integrations.loader import ModelLoader
+    from pytest_torch._integrations.shrinking import shrink_config
+    from pytest_torch._measure.timing import LatencyStats, measure_latency
+    from pytest_torch._storage.bundles import load_repro
+    from pytest_torch._storage.heatmaps import save_mismatch_heatmap
+    from pytest_torch._storage.locks import FileLock
+    from pytest_torch._storage.recording import record_repro
+    from pytest_torch._suites.model_suite import ModelSuite
+    from pytest_torch._tensors.batches import BatchFactory
     from pytest_torch._tensors.devices import available_devices
+    from pytest_torch._tensors.modes import deterministic_algorithms
     from pytest_torch._tensors.rng import seed_everything
 
 __version__ = "0.1.0"
 
 __all__ = [
     "AgreementMetrics",
+    "BatchFactory",
+    "CheckResult",
+    "ContractReport",
     "ElementDiff",
+    "FileLock",
+    "Golden",
+    "LatencyStats",
+    "LeafVariance",
+    "ModelLoader",
+    "ModelSuite",
     "NativeBackendError",
     "NativeBackendWarning",
+    "NondeterminismReport",
     "OutputsDiff",
     "Pattern",
     "Probabilities",
+    "StreamingCheck",
+    "StreamingEquivalence",
+    "StreamingReport",
     "TensorDiff",
     "TensorSpec",
+    "VarianceResult",
+    "assert_aoti_parity",
+    "assert_autocast_parity",
     "assert_batch_invariant",
+    "assert_cache_equivalent",
+    "assert_causal",
+    "assert_checkpoint_loads",
+    "assert_checkpoint_roundtrip",
+    "assert_compile_parity",
+    "assert_deterministic",
+    "assert_equivariant",
+    "assert_export_parity",
     "assert_finite",
+    "assert_generation_equal",
+    "assert_invariant",
+    "assert_layout_invariant",
+    "assert_mask_invariant",
     "assert_matches_reference",
     "assert_models_agree",
+    "assert_no_graph_breaks",
+    "assert_no_host_sync",
+    "assert_no_recompiles",
+    "assert_onnx_parity",
     "assert_output_spec",
     "assert_outputs_close",
+    "assert_packing_isolated",
+    "assert_padding_invariant",
+    "assert_permutation_equivariant",
+    "assert_permutation_invariant",
+    "assert_streaming_equivalent",
     "assert_tensors_close",
+    "assert_torchscript_parity",
     "available_devices",
+    "check_inference_contract",
     "compare_outputs",
+    "deterministic_algorithms",
+    "diagnose_nondeterminism",
     "diff_outputs",
     "diff_tensors",
+    "forbid_host_sync",
+    "github_annotation",
+    "is_compile_supported",
+    "load_repro",
+    "measure_latency",
+    "measure_nondeterminism",
+    "noncontiguous",
+    "record_repro",
+    "save_mismatch_heatmap",
     "seed_everything",
+    "shrink_config",
     "tolerance_overrides",
 ]
 
@@ -61,12 +169,50 @@ _NAMES_BY_MODULE = {
     ),
     "_checks.batch_invariance": "assert_batch_invariant",
     "_checks.closeness": "assert_outputs_close assert_tensors_close diff_outputs diff_tensors",
+    "_checks.compilation": (
+        "assert_compile_parity assert_no_graph_breaks assert_no_recompiles is_compile_supported"
+    ),
+    "_checks.contract": "CheckResult ContractReport check_inference_contract",
     "_checks.finite": "assert_finite",
+    "_checks.golden": "Golden",
+    "_checks.invariance.layouts": "assert_layout_invariant noncontiguous",
+    "_checks.invariance.leaks": "assert_causal assert_mask_invariant assert_packing_isolated",
+    "_checks.invariance.padding": "assert_padding_invariant",
+    "_checks.invariance.transforms": (
+        "assert_equivariant assert_invariant assert_permutation_equivariant "
+        "assert_permutation_invariant"
+    ),
+    "_checks.loading": "assert_checkpoint_loads",
+    "_checks.nondeterminism": (
+        "LeafVariance NondeterminismReport VarianceResult assert_deterministic "
+        "diagnose_nondeterminism measure_nondeterminism"
+    ),
+    "_checks.parity.autocast": "assert_autocast_parity",
+    "_checks.parity.decoding": "assert_cache_equivalent assert_generation_equal",
+    "_checks.parity.export": "assert_aoti_parity assert_export_parity",
+    "_checks.parity.onnx": "assert_onnx_parity",
+    "_checks.parity.torchscript": "assert_torchscript_parity",
+    "_checks.roundtrip": "assert_checkpoint_roundtrip",
     "_checks.specs": "Probabilities TensorSpec assert_output_spec",
+    "_checks.streaming": (
+        "StreamingCheck StreamingEquivalence StreamingReport assert_streaming_equivalent"
+    ),
+    "_checks.sync": "assert_no_host_sync forbid_host_sync",
+    "_core.annotations": "github_annotation",
     "_core.errors": "NativeBackendError NativeBackendWarning",
     "_core.records": "ElementDiff OutputsDiff Pattern TensorDiff",
     "_core.tolerances": "tolerance_overrides",
+    "_integrations.loader": "ModelLoader",
+    "_integrations.shrinking": "shrink_config",
+    "_measure.timing": "LatencyStats measure_latency",
+    "_storage.bundles": "load_repro",
+    "_storage.heatmaps": "save_mismatch_heatmap",
+    "_storage.locks": "FileLock",
+    "_storage.recording": "record_repro",
+    "_suites.model_suite": "ModelSuite",
+    "_tensors.batches": "BatchFactory",
     "_tensors.devices": "available_devices",
+    "_tensors.modes": "deterministic_algorithms",
     "_tensors.rng": "seed_everything",
 }
 

@@ -15,7 +15,7 @@ from pytest_torch._core.tolerances import non_negative
 from pytest_torch._kernels import dispatch
 from pytest_torch._tensors import pipeline, values
 from pytest_torch._tensors.holders import ARRAYS
-from pytest_torch._tensors.inputs import Model, run_forward, snapshot
+from pytest_torch._tensors.inputs import Model, require_content, run_forward, snapshot
 from pytest_torch._tensors.selection import Selector, select_from
 from pytest_torch._tensors.trees import ROOT, leaves
 
@@ -134,9 +134,7 @@ def assert_matches_reference(
     options = Options(rtol, atol, check_device=False)
     if callable(reference):
         reference = select_from(run_forward(reference, inputs), select)
-    expected = snapshot(reference)
-    if all(leaf is None for _, leaf in leaves(expected)):
-        raise ValueError(f"the reference output is {expected!r}, so nothing would be compared")
+    expected = require_content(snapshot(reference))
     actual = select_from(run_forward(model, inputs), select)
     pipeline.require_close(actual, expected, options, "Output differs from the reference")
 

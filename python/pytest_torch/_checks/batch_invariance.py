@@ -7,13 +7,14 @@ from typing import Any
 
 import torch
 
-from pytest_torch._core import messages
+from pytest_torch._checks.hints import explained
+from pytest_torch._core.errors import NotApplicable
+from pytest_torch._core.messages import raised
 from pytest_torch._core.options import Options
-from pytest_torch._core.paths import format_path
-from pytest_torch._core.records import OutputsDiff, TensorDiff
+from pytest_torch._core.paths import Path, format_path
 from pytest_torch._tensors import pipeline, values
 from pytest_torch._tensors.holders import ARRAYS
-from pytest_torch._tensors.inputs import Model, batch_size, run_forward, snapshot
+from pytest_torch._tensors.inputs import Model, batch_size, map_arrays, run_forward, snapshot
 from pytest_torch._tensors.trees import Entry, pair_up
 
 _TITLE = "Batch invariance violated"
@@ -35,34 +36,36 @@ def assert_batch_invariant(
     """
     __tracebackhide__ = True
     options = Options(rtol, atol, check_dtype, check_device)
+    explained(model, lambda: check_batch_invariance(model, inputs, options))
+
+
+def check_batch_invariance(model: Model, inputs: Any, options: Options) -> None:
+    __tracebackhide__ = True
     size = batch_size(inputs)
     if size is None or size < 2:
         found = "no input tensor has a dim 0" if size is None else f"got {size}"
-        raise ValueError(f"batch invariance needs a batch size of at least 2; {found}")
+        raise NotApplicable(f"batch invariance needs a batch size of at least 2; {found}")
 
     whole = snapshot(run_forward(model, inputs))
-    diffs: list[TensorDiff] = []
-    count = 0
+    tally = pipeline.Tally(options)
     for sample in range(size):
+        own = map_arrays(inputs, functools.partial(_row, size=size, sample=sample))
         try:
-            alone = run_forward(model, inputs, functools.partial(_row, size=size, sample=sample))
+            alone = run_forward(model, own)
         except Exception as error:
             raise AssertionError(
                 f"{_TITLE}: the model runs on {size} samples, but on sample {sample} alone it "
-                f"raises {type(error).__name__}: {error}{_hint(model)}"
+                f"raises {raised(error)}"
             ) from error
         entries = [
             row for entry in pair_up(alone, whole) if (row := _sample_entry(entry, size, sample))
         ]
         if not entries:
-            raise ValueError(
+            raise NotApplicable(
                 f"batch invariance needs an output whose dim 0 is the batch size {size}"
             )
-        count += len(entries)
-        diffs += pipeline.compare(entries, options, detailed=messages.MAX_ITEMS - len(diffs))
-    if diffs:
-        report = messages.describe_outputs(OutputsDiff(count, tuple(diffs)), _TITLE)
-        raise AssertionError(report + _hint(model))
+        tally.add(entries)
+    tally.require(_TITLE)
 
 
 def _shape(leaf: Any) -> tuple[Any, ...]:
@@ -71,7 +74,7 @@ def _shape(leaf: Any) -> tuple[Any, ...]:
     return leaf.shape if isinstance(leaf, ARRAYS) else ()
 
 
-def _row(array: Any, size: int, sample: int) -> Any:
+def _row(path: Path, array: Any, size: int, sample: int) -> Any:
     return _narrow(array, 0, sample) if _shape(array)[:1] == (size,) else array
 
 
@@ -101,9 +104,3 @@ def _sample_entry(entry: Entry, size: int, sample: int) -> Entry | None:
     for dim in dims:
         whole = _narrow(whole, dim, sample)
     return Entry(f"{format_path(path)} (sample {sample})", alone, whole, problem)
-
-
-def _hint(model: Model) -> str:
-    if isinstance(model, torch.nn.Module) and any(part.training for part in model.modules()):
-        return "\nhint: the model is in training mode; call eval() for BatchNorm and dropout"
-    return ""

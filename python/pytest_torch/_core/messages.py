@@ -26,6 +26,19 @@ def mismatch(what: str, actual: object, expected: object) -> str:
     return f"{what} mismatch: {actual} != {expected}"
 
 
+def indented(text: str) -> str:
+    return "  " + text.replace("\n", "\n  ")
+
+
+def raised(error: BaseException) -> str:
+    return f"{type(error).__name__}: {str(error).strip()}"
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    hidden = len(names) - most
+    return ", ".join(names[:most]) + (f" and {hidden} more" if hidden > 0 else "")
+
+
 def number(value: Any) -> str:
     return str(value) if isinstance(value, int) else f"{value:.6g}"
 

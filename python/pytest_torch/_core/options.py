@@ -22,6 +22,7 @@ class Options:
     max_mismatch_fraction: float | None = None
     max_ulps: int | None = None
     mask: Any = None
+    check: str | None = None  # The check whose default tolerance replaces that of float dtypes.
 
     def __post_init__(self) -> None:
         if self.rtol is not None:
@@ -42,9 +43,9 @@ class Options:
         """Of two float dtypes the looser default holds. ``max_ulps`` replaces the defaults."""
         rtol = atol = 0.0
         if self.max_ulps is None:
-            rtol, atol = _dtype_default(actual_dtype, device_type)
+            rtol, atol = self._default(actual_dtype, device_type)
             if expected_dtype != actual_dtype:
-                other = _dtype_default(expected_dtype, device_type)
+                other = self._default(expected_dtype, device_type)
                 rtol, atol = max(rtol, other[0]), max(atol, other[1])
         return Rule(
             rtol if self.rtol is None else self.rtol,
@@ -53,7 +54,9 @@ class Options:
             bool(self.equal_nan),
         )
 
+    def _default(self, dtype: str, device_type: str) -> tuple[float, float]:
+        inexact = dtype in DTYPE_DEFAULTS or dtype.startswith(("float", "complex"))
+        return default_tolerance(self.check or dtype, device_type) if inexact else (0.0, 0.0)
 
-def _dtype_default(dtype: str, device_type: str) -> tuple[float, float]:
-    inexact = dtype in DTYPE_DEFAULTS or dtype.startswith(("float", "complex"))
-    return default_tolerance(dtype, device_type) if inexact else (0.0, 0.0)
+
+EXACT = Options(rtol=0, atol=0)

@@ -16,9 +16,11 @@ brief = reprlib.Repr()
 brief.maxstring = brief.maxother = brief.maxlong = 200
 
 
-def format_path(path: Path) -> str:
+def format_path(path: Path, *, whole: bool = False) -> str:
+    """Long keys are shortened unless ``whole``, which tells any two paths apart."""
+    show = repr if whole else brief.repr
     steps = []
     while not isinstance(path, str):
         path, style, key = path
-        steps.append(style.format(brief.repr(key) if style is ITEM else key))
+        steps.append(style.format(show(key) if style is ITEM else key))
     return path + "".join(reversed(steps))

@@ -35,6 +35,7 @@ CHECK_DEFAULTS = {
     "compile_parity": Tolerance(1e-4, 1e-4),
     "aoti_parity": Tolerance(1e-4, 1e-4),
     "device_parity": Tolerance(1e-4, 1e-4),
+    "cache_equivalence": Tolerance(1e-4, 1e-4),
     "divergence": Tolerance(1e-4, 1e-4),
     "export_parity": Tolerance(1e-5, 1e-5),
     "torchscript_parity": Tolerance(1e-5, 1e-5),
@@ -60,6 +61,7 @@ class Layer:
 
     entries: dict[str, dict[str, float]] = field(default_factory=dict)
     device_type: str | None = None
+    from_config: bool = False
 
 
 # Outermost first. Global rather than per thread, so that a test's threads see its markers.
@@ -108,6 +110,10 @@ def tolerance_overrides(**entries: Any) -> contextlib.AbstractContextManager[Non
     ...     pass
     """
     return applied(parse_layer(entries))
+
+
+def layers_in_force() -> list[Layer]:
+    return list(_layers)
 
 
 def default_tolerance(key: str, device_type: str) -> Tolerance:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib.metadata
 
 import pytest
 
 from pytest_torch import _native
+from pytest_torch._plugin import markers
 from pytest_torch._plugin.devices import requested_devices_key
 
 
@@ -23,9 +23,7 @@ def pytest_configure(config: pytest.Config) -> None:
     if config.getoption("--torch-require-native"):
         from pytest_torch._kernels.backends import requiring_native
 
-        stack = contextlib.ExitStack()
-        config.add_cleanup(stack.close)
-        stack.enter_context(requiring_native())
+        markers.for_the_run(config, requiring_native())
 
 
 def pytest_report_header(config: pytest.Config) -> list[str]:

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from pytest_torch._core import settings
 from pytest_torch._core.tolerances import DEVICE_TYPES
+from pytest_torch._plugin import markers
 
 if TYPE_CHECKING:
     import torch
@@ -48,10 +50,9 @@ def pytest_configure(config: pytest.Config) -> None:
                 "with an index if you like (cuda:1), and repeat the option for several"
             )
     config.stash[requested_devices_key] = devices
-    try:
+    markers.for_the_run(config, settings.requested_devices.set_to(tuple(devices)))
+    with markers.bad_value_of("--torch-dtype"):
         config.stash[_dtypes_key] = _dtype_names(config.getoption("--torch-dtype") or ["float32"])
-    except ValueError as error:
-        raise pytest.UsageError(f"--torch-dtype: {error}") from None
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

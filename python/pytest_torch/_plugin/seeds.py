@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import numbers
 import zlib
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -14,7 +15,8 @@ if TYPE_CHECKING:
 
 _SEEDS = range(-(2**63), 2**64)  # What torch accepts.
 
-_seed_key = pytest.StashKey[int]()
+seed_key = pytest.StashKey[int]()
+forced_seed_key = pytest.StashKey[int]()  # Of a replayed bundle.
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -29,6 +31,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="per-test derives each test's seed from --torch-seed and its name (default: fixed)",
     )
     group.addoption("--torch-autoseed", action="store_true", help="seed every test")
+    group.addoption(
+        "--torch-deterministic", action="store_true", help="deterministic kernels in seeded tests"
+    )
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -40,18 +45,21 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
     report = (yield).get_result()
-    if report.failed and _seed_key in item.stash:
-        report.sections.append(("pytest-torch", f"torch seed: {item.stash[_seed_key]}"))
+    if report.failed and seed_key in item.stash:
+        report.sections.append(("pytest-torch", f"torch seed: {item.stash[seed_key]}"))
 
 
 @pytest.fixture
-def torch_seed(request: pytest.FixtureRequest) -> int:
+def torch_seed(request: pytest.FixtureRequest) -> Iterator[int]:
     """Seeds Python, NumPy and torch, and gives the seed."""
+    from pytest_torch._tensors.modes import deterministic_algorithms
     from pytest_torch._tensors.rng import seed_everything
 
-    seed = request.node.stash[_seed_key] = _seed_for(request.node)
+    seed = request.node.stash[seed_key] = _seed_for(request.node)
     seed_everything(seed)
-    return seed
+    strict = request.config.getoption("--torch-deterministic")
+    with deterministic_algorithms() if strict else contextlib.nullcontext():
+        yield seed
 
 
 @pytest.fixture
@@ -64,13 +72,14 @@ def torch_generator(torch_seed: int) -> torch.Generator:
 
 @pytest.fixture(autouse=True)
 def _torch_autoseed(request: pytest.FixtureRequest) -> None:
-    if request.config.getoption("--torch-autoseed") or request.node.get_closest_marker(
-        "torch_seed"
-    ):
+    config, marker = request.config, request.node.get_closest_marker("torch_seed")
+    if marker or config.getoption("--torch-autoseed") or forced_seed_key in config.stash:
         request.getfixturevalue("torch_seed")
 
 
 def _seed_for(item: pytest.Item) -> int:
+    if forced_seed_key in item.config.stash:
+        return item.config.stash[forced_seed_key]
     if marker := item.get_closest_marker("torch_seed"):
         given = [*marker.args, *marker.kwargs.values()]
         if (

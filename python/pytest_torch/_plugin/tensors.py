@@ -1,4 +1,4 @@
-"""The ``make_tensor`` fixture."""
+"""The ``make_tensor`` and ``make_batch`` fixtures."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ import pytest
 
 if TYPE_CHECKING:
     import torch
+
+    from pytest_torch._tensors.batches import BatchFactory
 
 
 @pytest.fixture
@@ -23,6 +25,7 @@ def make_tensor(
     """
     import torch
 
+    from pytest_torch._storage import recording
     from pytest_torch._tensors.rng import draw
 
     uses_dtype = "torch_dtype" in request.fixturenames
@@ -40,6 +43,19 @@ def make_tensor(
         if not isinstance(dtype, (torch.dtype, type(None))):
             raise ValueError(f"dtype must be a torch dtype, got {dtype!r}")
         drawn = draw(torch_generator, shape, dtype or default_dtype, kind, low, high)
-        return drawn.to(torch_device)
+        if recorder := recording.current.value:
+            drawn = recorder.drew(drawn)
+        # A blocking copy would count as the test's own host sync.
+        return drawn.to(torch_device, non_blocking=torch_device.startswith("cuda"))
 
     return make
+
+
+@pytest.fixture
+def make_batch(
+    make_tensor: Callable[..., torch.Tensor], torch_seed: int, torch_device: str
+) -> BatchFactory:
+    """A ``BatchFactory`` with the test's seed and device."""
+    from pytest_torch._tensors.batches import BatchFactory
+
+    return BatchFactory(make_tensor, torch_seed, torch_device)

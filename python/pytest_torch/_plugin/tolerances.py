@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from pytest_torch._core.tolerances import Layer, applied, parse_layer
+from pytest_torch._plugin import markers
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -29,9 +30,8 @@ def pytest_configure(config: pytest.Config) -> None:
             layer = _read_layer(path)
         except (OSError, ValueError) as error:
             raise pytest.UsageError(f"{path}: cannot read {_TABLE}: {error}") from None
-        stack = contextlib.ExitStack()
-        config.add_cleanup(stack.close)
-        stack.enter_context(applied(layer))
+        layer.from_config = True
+        markers.for_the_run(config, applied(layer))
 
 
 @pytest.fixture(autouse=True)

@@ -29,6 +29,21 @@ def is_available(name: str) -> bool:
     return (device.index or 0) < device_count(device.type)
 
 
+def synchronize(device: torch.device | str) -> None:
+    device = torch.device(device)
+    if device.type in ("cuda", "xpu"):
+        getattr(torch, device.type).synchronize(device)
+    elif device.type == "mps":
+        torch.mps.synchronize()
+
+
+def as_dtype(dtype: torch.dtype | str) -> torch.dtype:
+    found = getattr(torch, dtype.removeprefix("torch."), None) if isinstance(dtype, str) else dtype
+    if not isinstance(found, torch.dtype):
+        raise ValueError(f"unknown dtype {dtype!r}; use one such as torch.float16 or 'bfloat16'")
+    return found
+
+
 @functools.cache
 def can_run(device: str, dtype: torch.dtype) -> bool:
     try:

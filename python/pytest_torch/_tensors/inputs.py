@@ -16,43 +16,85 @@ from pytest_torch._kernels.memory import span
 from pytest_torch._tensors import values
 from pytest_torch._tensors.holders import ARRAYS, ATOMS
 from pytest_torch._tensors.nodes import read_iterator
-from pytest_torch._tensors.trees import ROOT, walk
+from pytest_torch._tensors.trees import ROOT, leaves, walk
 
 Model = Callable[..., Any]
+
+INPUTS = "inputs"
 
 _OTHER_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 
 
-def run_forward(model: Model, inputs: Any, prepare: Callable[[Any], Any] | None = None) -> Any:
-    """In inference mode. ``prepare`` may replace each input array before it is copied."""
-    own = _copy_tree(inputs, "inputs", prepare, keep_iterators=False)
+def run_forward(model: Model, inputs: Any) -> Any:
+    """In inference mode, on a copy of the inputs."""
+    own = copy_inputs(inputs)
     with torch.inference_mode():
-        if isinstance(own, Mapping):
-            return model(**own)
-        return model(*own) if isinstance(own, (tuple, list)) else model(own)
+        return call(model, own)
+
+
+def reference_output(model: Model, inputs: Any) -> Any:
+    """The output that later runs are held to."""
+    return require_content(snapshot(run_forward(model, inputs)))
+
+
+def require_content(output: Any) -> Any:
+    if all(leaf is None for _, leaf in leaves(output)):
+        raise ValueError(f"the reference output is {output!r}, so nothing would be compared")
+    return output
+
+
+def call(model: Model, inputs: Any) -> Any:
+    args, kwargs = spread(inputs)
+    return model(*args, **kwargs)
+
+
+def spread(inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    if isinstance(inputs, Mapping):
+        return (), dict(inputs)
+    return (tuple(inputs) if isinstance(inputs, (tuple, list)) else (inputs,)), {}
+
+
+def copy_inputs(inputs: Any) -> Any:
+    return _rebuild(inputs, INPUTS, lambda path, array: _clone(array))
 
 
 def snapshot(output: Any) -> Any:
     """A copy that stays as it is when the model reuses its buffers or its cache."""
     with torch.inference_mode():
-        return _copy_tree(output, ROOT, None, keep_iterators=True)
+        return _rebuild(output, ROOT, lambda path, array: _clone(array))
+
+
+def map_arrays(tree: Any, change: Callable[[Path, Any], Any], root: str = INPUTS) -> Any:
+    """New containers around each changed tensor or array. One held twice is changed once."""
+    return _rebuild(tree, root, change)
+
+
+def map_tensors(tree: Any, change: Callable[[torch.Tensor], Any]) -> Any:
+    return map_arrays(tree, lambda _, array: change(array) if torch.is_tensor(array) else array)
+
+
+def to_device(tree: Any, device: torch.device | str | None) -> Any:
+    return tree if device is None else map_tensors(tree, lambda tensor: tensor.to(device))
+
+
+def cast_floats(tree: Any, dtype: torch.dtype) -> Any:
+    return map_tensors(tree, lambda t: t.to(dtype) if t.is_floating_point() else t)
+
+
+def input_tensors(inputs: Any) -> list[tuple[Path, torch.Tensor]]:
+    return [(path, leaf) for path, leaf in _own_leaves(inputs, INPUTS) if torch.is_tensor(leaf)]
 
 
 def batch_size(inputs: Any) -> int | None:
     """Dim 0 of the first tensor that has one."""
-    for _, leaf in _own_leaves(inputs, "inputs"):
-        if isinstance(leaf, torch.Tensor) and leaf.ndim:
-            return leaf.size(0)
-    return None
+    return next((tensor.size(0) for _, tensor in input_tensors(inputs) if tensor.ndim), None)
 
 
 def _own_leaves(tree: Any, root: str) -> list[tuple[Path, Any]]:
     return walk(tree, root, lambda _, obj: not isinstance(obj, (torch.nn.Module, Iterator)))
 
 
-def _copy_tree(
-    tree: Any, root: str, prepare: Callable[[Any], Any] | None, keep_iterators: bool
-) -> Any:
+def _rebuild(tree: Any, root: str, change: Callable[[Path, Any], Any]) -> Any:
     """``deepcopy`` rebuilds the containers, around leaves that are put in its memo beforehand."""
     memo: dict[int, Any] = {}
     found = _own_leaves(tree, root)
@@ -60,9 +102,9 @@ def _copy_tree(
         if id(leaf) in memo:
             continue
         if isinstance(leaf, ARRAYS):
-            memo[id(leaf)] = _clone(prepare(leaf) if prepare else leaf)
+            memo[id(leaf)] = change(path, leaf)
         elif isinstance(leaf, Iterator) and not isinstance(leaf, io.IOBase):
-            if not keep_iterators:
+            if root == INPUTS:
                 raise ValueError(f"{format_path(path)} can be read only once; pass a list")
             memo[id(leaf)] = snapshot(read_iterator(leaf))
         elif not isinstance(leaf, ATOMS):

@@ -56,12 +56,18 @@ def open_node(obj: Any) -> Node | None:
         return _open_array(obj)
     if isinstance(obj, torch.nn.Module):
         return _open_module(obj)
-    if any(base.__name__ == "Cache" and "transformers" in base.__module__ for base in cls.__mro__):
+    if is_cache(obj):
         return _open_cache(obj)
     if node := _open_container(obj):
         strays = holders.stray_attributes(obj, [*node.items.values(), *node.fields.values()])
         return node._replace(fields={**strays, **node.fields})
     return _open_object(obj)
+
+
+def is_cache(obj: Any) -> bool:
+    """Whether it is a transformers cache. Not all of them have one base class."""
+    bases = type(obj).__mro__
+    return any(b.__name__.endswith("Cache") and "transformers" in b.__module__ for b in bases)
 
 
 def cached_fields(obj: Any, names: abc.Iterable[str]) -> dict[str, Any]:

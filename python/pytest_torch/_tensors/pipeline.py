@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +33,9 @@ _SAME_BITS = Rule(rtol=0.0, atol=0.0, max_ulps=0, equal_nan=True)
 # Converted copies, such as dequantized weights, are compared and freed once this many wait.
 _MAX_CONVERTED_ELEMENTS = 2**20
 
+# Each sees the operands of a detailed failure, while they are still alive.
+observers: list[Callable[[TensorDiff, Pair], None]] = []
+
 
 class _Queued(NamedTuple):
     path: Path
@@ -48,6 +51,34 @@ def require_close(actual: Any, expected: Any, options: Options, title: str) -> N
         diff = OutputsDiff(len(entries), tuple(diffs))
         if not diff.ok:
             raise AssertionError(messages.describe_outputs(diff, title))
+
+
+class Tally:
+    """Several comparisons that end in one message."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._diffs: list[TensorDiff] = []
+        self.count = 0
+
+    def add(self, entries: Sequence[Entry], mask: torch.Tensor | None = None) -> Tally:
+        if mask is None or mask.any():
+            options = dataclasses.replace(self._options, mask=mask)
+            self.count += len(entries)
+            self._diffs += compare(entries, options, detailed=messages.MAX_ITEMS - len(self._diffs))
+        return self
+
+    def message(self, title: str) -> str | None:
+        """None if everything agreed."""
+        if not self.count:
+            raise ValueError("the output holds nothing that this check can compare")
+        diff = OutputsDiff(self.count, tuple(self._diffs))
+        return None if diff.ok else messages.describe_outputs(diff, title)
+
+    def require(self, title: str) -> None:
+        __tracebackhide__ = True
+        if message := self.message(title):
+            raise AssertionError(message)
 
 
 def compare(
@@ -194,6 +225,8 @@ class _Comparison:
         if not found or self._detailed <= 0:
             return diff
         diff = with_elements(diff, pair, found, locate)
+        for observe in observers:
+            observe(diff, pair)
         if pair.rule is _SAME_BITS:  # No tolerance applies to packed elements, nor any arithmetic.
             return dataclasses.replace(diff, passing_rtol=None, passing_atol=None, patterns=())
         return diff

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import random
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,6 +17,40 @@ def seed_everything(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed % 2**32)
     torch.manual_seed(seed)
+
+
+def rng_state() -> dict[str, Any]:
+    """Of Python, NumPy, and torch on the CPU and on each kind of GPU that is in use."""
+    state = {
+        "python": random.getstate(),
+        "numpy": np.random.get_state(),
+        "torch": torch.get_rng_state(),
+    }
+    for name in ("cuda", "xpu"):
+        if (runtime := getattr(torch, name, None)) and runtime.is_initialized():
+            state[name] = runtime.get_rng_state_all()
+    return state
+
+
+@contextlib.contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seeds the block, and then puts the caller's random state back."""
+    state = rng_state()
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.default_generator.manual_seed(seed)
+    # Seeding a GPU that is not yet in use would be queued, and outlive the block.
+    gpus = [name for name in ("cuda", "xpu") if name in state]
+    for name in gpus:
+        getattr(torch, name).manual_seed_all(seed)
+    try:
+        yield
+    finally:
+        random.setstate(state["python"])
+        np.random.set_state(state["numpy"])
+        torch.set_rng_state(state["torch"])
+        for name in gpus:
+            getattr(torch, name).set_rng_state_all(state[name])
 
 
 def draw(

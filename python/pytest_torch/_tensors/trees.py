@@ -10,7 +10,7 @@ import torch
 from pytest_torch._core.messages import mismatch
 from pytest_torch._core.paths import FIELD, ITEM, TENSOR_ITEM, Path, format_path
 from pytest_torch._kernels.memory import PLAIN_TYPES
-from pytest_torch._tensors.nodes import SCALAR_TYPES, Node, cached_fields, open_node
+from pytest_torch._tensors.nodes import SCALAR_TYPES, Node, cached_fields, is_cache, open_node
 
 MAX_DEPTH = 256
 ROOT = "output"
@@ -60,16 +60,32 @@ def leaves(tree: Any, root: str = ROOT) -> list[tuple[Path, Any]]:
     return walk(tree, root, lambda path, obj: True)
 
 
-def pair_up(actual: Any, expected: Any, root: str = ROOT) -> list[Entry]:
+def tensors_by_path(tree: Any, root: str = ROOT) -> dict[str, torch.Tensor]:
+    found = walk(tree, root, lambda path, obj: not isinstance(obj, torch.nn.Module), once=False)
+    return {format_path(p, whole=True): leaf for p, leaf in found if torch.is_tensor(leaf)}
+
+
+def pair_by_path(actual: Mapping[str, Any], expected: Mapping[str, Any]) -> list[Entry]:
+    """Pairs two trees that are already flat."""
+    entries = [
+        Entry(path, actual.get(path), leaf, None if path in actual else "missing in actual")
+        for path, leaf in expected.items()
+    ]
+    extra = (path for path in actual if path not in expected)
+    return entries + [Entry(path, actual[path], None, "unexpected in actual") for path in extra]
+
+
+def pair_up(actual: Any, expected: Any, root: str = ROOT, *, caches: bool = True) -> list[Entry]:
     if type(actual) in PLAIN_TYPES and type(expected) in PLAIN_TYPES:
         return [Entry(root, actual, expected)]
-    pairing = _Pairing()
+    pairing = _Pairing(caches)
     pairing.visit(root, actual, expected, 0)
     return pairing.entries
 
 
 class _Pairing:
-    def __init__(self) -> None:
+    def __init__(self, caches: bool) -> None:
+        self._caches = caches
         self.entries: list[Entry] = []
         self._met: set[tuple[int, int]] = set()
         self._opened: dict[int, tuple[Any, Node | None]] = {}
@@ -77,6 +93,8 @@ class _Pairing:
     def visit(self, path: Path, actual: Any, expected: Any, depth: int) -> None:
         if type(actual) in _COMMON_LEAVES and type(expected) in _COMMON_LEAVES:
             self.entries.append(Entry(path, actual, expected))
+            return
+        if not self._caches and (is_cache(actual) or is_cache(expected)):
             return
         a, e = self._open(actual), self._open(expected)
         if a is None and e is None:

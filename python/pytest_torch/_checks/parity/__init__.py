@@ -1,0 +1,1 @@
+"""Whether another way of running a model gives the output of eager execution."""

@@ -1,0 +1,1 @@
+"""Models from transformers, timm and torchvision, and inputs for them."""

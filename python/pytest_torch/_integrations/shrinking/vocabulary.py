@@ -1,0 +1,32 @@
+"""Changes the vocabulary, and moves the special tokens into it."""
+
+from __future__ import annotations
+
+import re
+
+from pytest_torch._integrations.shrinking.fields import Section, each
+
+_TOKEN_IDS = r"token_(ids?|index|indices)$|suppress_tokens$|^(pad|bos|eos|unk|mask)_index$"
+
+
+def shrink(sections: list[Section], size: int) -> None:
+    """Tokens that were distinct stay so. Other vocabularies, such as an audio codec's, stay."""
+    main = max((section.value("vocab_size") for section in sections), default=0)
+    fields = [(s, name) for s in sections for name in s.old if re.search(_TOKEN_IDS, name)]
+    special: set[int] = set()
+    for section, name in fields:
+        if not name.endswith("suppress_tokens"):
+            each(section.old[name], lambda token: special.add(token) or token)
+    free = (token for token in reversed(range(size)) if token not in special)
+    moved = {
+        token: next(free, size - 1) for token in sorted(special, reverse=True) if token >= size
+    }
+    for section, name in fields:
+        value = section.old[name]
+        if name.endswith("suppress_tokens") and value:
+            value = [token for token in value if token < size or token in moved]
+        section.new[name] = each(value, lambda token: moved.get(token, token))
+    for section in sections:
+        for name, old in section.sizes(r"vocab_size|^n_words$"):
+            if old == main or (name.startswith(("vocab_size", "unpadded")) and old > main // 2):
+                section.new[name] = size

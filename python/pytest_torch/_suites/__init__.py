@@ -1,0 +1,1 @@
+"""Tests that are generated: from a subclass, or from the command line."""
