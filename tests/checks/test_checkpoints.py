@@ -152,4 +152,4 @@ def test_damaged_file_is_named(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(ValueError, match=name) as caught:
         assert_checkpoint_loads(mlp, tmp_path / name)
-    assert ("git lfs pull" in str(caught.value)) == content.startswith(b"version") or "json" in name
+    assert ("git lfs pull" in str(caught.value)) == content.startswith(b"version")

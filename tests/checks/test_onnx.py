@@ -29,7 +29,7 @@ class Mean(nn.Module):
 def test_parity(dynamo):
     options = {"export_kwargs": {"dynamo": dynamo}}
     assert_onnx_parity(mlp(nn.BatchNorm1d(8)), torch.randn(3, 4), torch.randn(3, 4), **options)
-    forked = Wrapped(lambda layer, x: {"y": layer(x) + torch.onnx.is_in_onnx_export()})
+    forked = Wrapped(lambda layer, x: {"y": layer(x) + float(torch.onnx.is_in_onnx_export())})
     assert "output['y']" in rejects(assert_onnx_parity, forked, torch.randn(3, 4), **options)
 
 
@@ -49,7 +49,7 @@ def test_each_dynamic_axis_gets_a_second_size(dynamo, count, baked):
     settings = {"dynamo": dynamo, "dynamic_axes": {"x": {0: "batch", 1: "length"}}}
     inputs = torch.randn(3, 5, 4), torch.ones(1)
     message = rejects(assert_onnx_parity, Mean(count), inputs, export_kwargs=settings)
-    assert f"dynamic axis {baked!r}" in message
+    assert ("static shape" if dynamo else f"dynamic axis {baked!r}") in message
 
 
 def test_dynamic_shapes():

@@ -1,8 +1,11 @@
+import sys
+
+import _pytest.pytester
 import pytest
 
 
 @pytest.fixture
-def run(_load_before_pytester, pytester):
+def run(pytester):
     """Runs a test module in this process, where torch is already loaded."""
 
     def run_module(source, *options):
@@ -12,12 +15,13 @@ def run(_load_before_pytester, pytester):
     return run_module
 
 
-@pytest.fixture
-def _load_before_pytester():
-    """Pytester unloads what a run imports, and torch cannot be imported twice."""
-    import numpy.random  # noqa: F401
+@pytest.fixture(autouse=True)
+def _keep_libraries_loaded(monkeypatch, tmp_path_factory):
+    """Pytester unloads all that a run imports, and torch's modules cannot be imported twice."""
+    temporary, snapshot = str(tmp_path_factory.getbasetemp()), _pytest.pytester.SysModulesSnapshot
+    initialize = snapshot.__init__
 
-    import pytest_torch
+    def is_library(name):
+        return not str(vars(sys.modules[name]).get("__file__")).startswith(temporary)
 
-    for name in pytest_torch.__all__:
-        getattr(pytest_torch, name)
+    monkeypatch.setattr(snapshot, "__init__", lambda self, preserve: initialize(self, is_library))

@@ -10,7 +10,9 @@ from pytest_torch import assert_tensors_close
 
 @pytest.mark.torch_seed(0)
 def test_draws_match_a_golden_of_pytest_torch_1_1_1(make_tensor):
-    stored = torch.load(Path(__file__).parent / "stored/__golden__/test_golden.pt", weights_only=True)["leaves"]
+    stored = torch.load(
+        Path(__file__).parent / "stored/__golden__/test_golden.pt", weights_only=True
+    )["leaves"]
     x = make_tensor(2, 4).cpu()
     assert_tensors_close(x @ torch.arange(12.0).reshape(3, 4).sin().T, stored["output['logits']"])
     assert torch.equal(make_tensor(5, dtype=torch.long).cpu(), stored["output['ids']"])

@@ -5,7 +5,6 @@ import functools
 import torch
 import transformers
 from torch import nn
-from torch.nn import functional as F
 
 from pytest_torch import ModelLoader
 from pytest_torch._tensors.batches import seeded_batches
@@ -41,11 +40,11 @@ class Attention(nn.Module):
     def forward(self, input_ids, attention_mask=None, position_ids=None):
         real = torch.ones_like(input_ids) if attention_mask is None else attention_mask
         at = torch.arange(input_ids.size(1), device=input_ids.device)
-        allowed = real[:, None].bool() | (not self.uses_mask)
+        allowed = (real if self.uses_mask else torch.ones_like(real))[:, None].bool()
         if self.sees:
             allowed = allowed & self.sees(at[:, None], at)
         q, k, v = self.qkv(self.embed(input_ids)).chunk(3, -1)
-        states = F.scaled_dot_product_attention(q, k, v, allowed | (at[:, None] == at))
+        states = (q @ k.transpose(1, 2)).masked_fill(~allowed, -1e9).softmax(-1) @ v
         weights = torch.ones_like(real) if self.pools_padding else real
         pooled = (states * weights[..., None]).sum(1) / weights.sum(1, keepdim=True)
         return {"states": states, "pooled": pooled}

@@ -24,7 +24,7 @@ def is_compile_supported() -> bool:
     import torch._dynamo
 
     switched_off = torch._dynamo.config.disable or os.environ.get("TORCHDYNAMO_DISABLE") == "1"
-    return not switched_off and torch._dynamo.is_dynamo_supported()
+    return not switched_off and torch._dynamo.eval_frame.is_dynamo_supported()
 
 
 def assert_compile_parity(
@@ -89,7 +89,9 @@ def assert_no_recompiles(
         for later in (inputs, *more_inputs):
             run_forward(compiled, later)
         failures = torch._dynamo.utils.guard_failures.values()
-        reasons = [str(failure.reason) for of_code in failures for failure in of_code]
+        reasons = [
+            str(getattr(failure, "reason", failure)) for of_code in failures for failure in of_code
+        ]
     if (count := len(graphs) - first) > max_recompiles:
         header = f"The model recompiled {count} time(s) (max_recompiles={max_recompiles})"
         raise AssertionError(itemize(header, list(dict.fromkeys(reasons))))

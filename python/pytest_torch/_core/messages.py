@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import decimal
 import math
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
 
 MAX_ITEMS = 10
 _MAX_ELEMENTS = 4
+_COLOURS = re.compile(r"\x1b\[[\d;]*m")
 
 
 def itemize(header: str, items: Sequence[str], total: int | None = None) -> str:
@@ -31,7 +33,7 @@ def indented(text: str) -> str:
 
 
 def raised(error: BaseException) -> str:
-    return f"{type(error).__name__}: {str(error).strip()}"
+    return f"{type(error).__name__}: {_COLOURS.sub('', str(error)).strip()}"
 
 
 def listed(names: Sequence[str], most: int = 5) -> str:

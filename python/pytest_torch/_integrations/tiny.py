@@ -44,10 +44,11 @@ def build_tiny(model_class: Any, small: Any, original: Any, seed: int, **options
         with seeded(seed):
             advice = trial.field_to_restore(small, original)
             if advice or model is None or trial.runs_on_meta(original):
-                advice = advice or f"override {listed(_suspects(small, original, error), 8)}"
+                suspects = listed(_suspects(small, original, error), 8)
+                advice = f"override {advice}, or else" if advice else "override"
                 raise ValueError(
-                    f"the shrunk {small.model_type} model does not run; {advice}. "
-                    f"It raises {raised(error)}"
+                    f"the shrunk {small.model_type} model does not run; {advice} one of "
+                    f"{suspects}. It raises {raised(error)}"
                 ) from error
     return model
 
@@ -86,7 +87,7 @@ class _Trial:
                 self.run(self.build(config))
             except Exception:
                 continue
-            return f"override {section.prefix}{name}={value!r}, with which it does"
+            return f"{section.prefix}{name}={value!r}, with which it does"
         return None
 
 

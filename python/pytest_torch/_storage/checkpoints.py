@@ -29,6 +29,7 @@ _PATTERNS = (
 def read_checkpoint(path: Path, weights_only: bool = True) -> Any:
     if path.is_dir():
         return _read_folder(path, weights_only)
+    files.refuse_pointer(path, "a checkpoint")
     suffix = path.suffix.lower()
     if suffix == ".json":
         return _merged(_shards(path), weights_only)

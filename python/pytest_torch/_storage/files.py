@@ -44,9 +44,7 @@ def save(content: Any, path: Path) -> None:
 
 def load(path: Path, what: str, remedy: str, **options: Any) -> Any:
     """``what`` and ``remedy`` go into the error for a file that cannot be read."""
-    with path.open("rb") as file:
-        if file.read(23) == b"version https://git-lfs":
-            raise ValueError(f"{path} is a Git LFS pointer, not {what}; run git lfs pull")
+    refuse_pointer(path, what)
     try:
         return torch.load(path, **{"map_location": "cpu", "weights_only": True, **options})
     except Exception as error:
@@ -54,6 +52,12 @@ def load(path: Path, what: str, remedy: str, **options: Any) -> Any:
         refused = re.search(r"Unsupported global: GLOBAL (\S+)", str(error))
         cause = f"it holds a pickled {refused[1]}" if refused else raised(error).split(". ")[0]
         raise ValueError(f"cannot read {path} as {what} ({cause}); {remedy}") from error
+
+
+def refuse_pointer(path: Path, what: str) -> None:
+    with path.open("rb") as file:
+        if file.read(23) == b"version https://git-lfs":
+            raise ValueError(f"{path} is a Git LFS pointer, not {what}; run git lfs pull")
 
 
 def slug(name: str) -> str:

@@ -18,7 +18,7 @@ from pytest_torch._tensors.inputs import Model, copy_inputs, reference_output, s
 from pytest_torch._tensors.models import model_device
 from pytest_torch._tensors.trees import Entry, pair_up
 
-_CACHE_NAMES = ("past_key_values", "cache_params", "state")
+_CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
 _OUTPUT_NAMES = ("logits", "last_hidden_state")
 _TOKENS = Options(check_dtype=False, check_device=False)
 
@@ -98,11 +98,9 @@ def assert_cache_equivalent(
         with stage(f"Decoding from position {begin}, the model"), torch.inference_mode():
             output = model(**own)
         parts.append(_field(output, name).clone())
-        cache = {
-            key: _field(output, key) for key in _CACHE_NAMES if _field(output, key) is not None
-        }
-        if not cache:
+        if not (key := next((k for k in _CACHE_NAMES if _field(output, k) is not None), None)):
             raise ValueError(f"with use_cache=True the model returns none of {_CACHE_NAMES}")
+        cache = {next((k for k in _CACHE_NAMES if k in takes), key): _field(output, key)}
     mask = sequence.mask_over(expected, Axes((1,)), sequence.visible("attention_mask"))
     tally.add([Entry(f"output[{name!r}]", torch.cat(parts, 1), expected)], mask)
     tally.require(f"Cached decoding from position {start} differs from the full pass")

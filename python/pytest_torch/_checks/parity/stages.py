@@ -36,7 +36,7 @@ def unaliased(inputs: Any) -> Any:
     """Arguments that are one tensor in the example need not be so in a later call."""
     if isinstance(inputs, dict):
         return {key: copy_inputs([value])[0] for key, value in inputs.items()}
-    return copy_inputs(inputs)
+    return tuple(copy_inputs([value])[0] for value in inputs)
 
 
 class FlatModel(torch.nn.Module):

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any, TypeVar
 
 from pytest_torch._core.arguments import at_least
-from pytest_torch._integrations.shrinking import depth, vocabulary, widths
+from pytest_torch._integrations.shrinking import depth, timm_towers, vocabulary, widths
 from pytest_torch._integrations.shrinking.fields import sections
 
 Config = TypeVar("Config")
@@ -38,9 +38,13 @@ def shrink_config(
         at_least("vocab_size", vocab_size, 2)
     if not hasattr(config, "__dict__"):
         raise ValueError(f"expected a transformers config, got a {type(config).__name__}")
-    parts = sections(config)
-    for part in parts:
-        depth.shrink(part, layers)
+    parts = []
+    for part in sections(config):
+        if timm_towers.is_tower(part):
+            timm_towers.shrink(part)
+        else:
+            depth.shrink(part, layers)
+            parts.append(part)
     widths.shrink(parts, hidden_size, heads)
     if vocab_size is not None:
         vocabulary.shrink(parts, vocab_size)

@@ -25,7 +25,7 @@ class Section:
     def value(self, *names: str) -> int:
         """The old value of `named`, or 0."""
         field = self.named(*names)
-        return self.old[field] if field else 0  # type: ignore[no-any-return]
+        return self.old[field] if field else 0
 
     def sizes(self, pattern: str) -> Iterator[tuple[str, int]]:
         return ((k, v) for k, v in self.old.items() if is_size(v) and re.search(pattern, k))
@@ -58,6 +58,10 @@ def sections(config: Any, prefix: str = "") -> list[Section]:
 
 def is_size(value: Any) -> bool:
     return type(value) is int and value > 0
+
+
+def sizes_in(value: Any) -> list[int]:
+    return list(filter(is_size, value if isinstance(value, list | tuple) else [value]))
 
 
 def each(value: Any, change: Callable[[int], int]) -> Any:

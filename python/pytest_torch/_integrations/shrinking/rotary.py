@@ -9,11 +9,14 @@ from pytest_torch._integrations.shrinking.fields import Section
 _SHARES = ("partial_rotary_factor", "rotary_pct")
 
 
-def fit(section: Section, old_head: int, head: int) -> None:
+def fit(section: Section, head: int) -> None:
     tables = [section.new]
     for name in ("rope_parameters", "rope_scaling"):
         if isinstance(table := section.new.get(name), dict):
             tables += [table, *(value for value in table.values() if isinstance(value, dict))]
+    # Where a config allows sections and has none, the model's code has some for the full head.
+    if "mrope_section" in (getattr(section.config, "ignore_keys_at_rope_validation", None) or ()):
+        tables[min(1, len(tables) - 1)].setdefault("mrope_section", [3, 3, 2])
     share = 1.0
     for table in tables:
         for name in _SHARES:

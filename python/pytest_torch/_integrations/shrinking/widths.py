@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from pytest_torch._integrations.shrinking import rotary
-from pytest_torch._integrations.shrinking.fields import Section, each, is_size
+from pytest_torch._integrations.shrinking.fields import Section, each, is_size, sizes_in
 
 _MOST_EXPERTS, _MOST_ACTIVE, _WINDOW = 4, 2, 4
 
@@ -47,7 +47,7 @@ def shrink(sections: list[Section], hidden: int, heads: int) -> None:
         for fields in (section.new, *section.layer_overrides.values()):
             _narrow(section, fields, narrowed, hidden, heads)
         _state_space(section, hidden, hidden // heads)
-        rotary.fit(section, _old_head_size(section), hidden // heads)
+        rotary.fit(section, hidden // heads)
         section.cap(_EXPERTS, _MOST_EXPERTS)
         section.cap(_ACTIVE, _MOST_ACTIVE)
         section.cap(r"^(n_group|num_expert_group)$", 2)
@@ -102,7 +102,7 @@ def _narrow(
         return max(2, round(size * (hidden // heads) / old_head / 2) * 2)
 
     for name, value in list(fields.items()):
-        if not (own or staged) and not any(each_size in narrowed for each_size in _sizes(value)):
+        if not (own or staged) and narrowed.keys().isdisjoint(sizes_in(value)):
             continue
         if re.search(_KV_HEADS, name):
             fields[name] = each(value, kv_heads)
@@ -121,12 +121,6 @@ def _narrow(
     section.cap(r"^(index\w*|linear_num)\w*_heads$", heads)
     if fields.get("linear_num_value_heads", 0) > fields.get("linear_num_key_heads", 0) > 0:
         fields["linear_num_value_heads"] = 2 * fields["linear_num_key_heads"]
-
-
-def _sizes(value: Any) -> list[int]:
-    return [
-        item for item in (value if isinstance(value, list | tuple) else [value]) if is_size(item)
-    ]
 
 
 def _old_head_size(section: Section) -> int:

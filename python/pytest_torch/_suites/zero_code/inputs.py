@@ -28,6 +28,7 @@ def inputs_for(
     model: nn.Module, source: str, given: list[InputSpec] | None, batches: BatchFactory
 ) -> Any:
     """Inputs on which the model has run."""
+    inputs: Any
     origin = "those of --torch-model-inputs"
     try:
         if given:

@@ -76,7 +76,7 @@ def test_builds(built: Subject | str) -> None:
 
 
 def test_inference_contract(subject: Subject) -> None:
-    contract = functools.partial(check_inference_contract, **_TOLERANCE)
+    contract: Any = functools.partial(check_inference_contract, **_TOLERANCE)
     report = contract(subject.model, subject.inputs, raise_on_failure=False)
     for result in report.failures:
         if result.name in _PRONE_TO_ROUNDING:
@@ -95,9 +95,9 @@ def test_invariance(subject: Subject) -> None:
     zoo = hf_inputs.is_transformers_model(model) and isinstance(subject.inputs, Mapping)
     text = hf_inputs.text_alone(model, subject.inputs) if zoo else subject.inputs
     # Larger ids may be special tokens.
-    ids = {"vocab_size": hf_inputs.ordinary_ids(model)} if zoo else {}
+    ids: Any = {"vocab_size": hf_inputs.ordinary_ids(model)} if zoo else {}
     if isinstance(text, Mapping) and {"input_ids", "attention_mask"} <= text.keys():
-        pad = {"pad_value": hf_inputs.pad_id(model)} if zoo else {}
+        pad: Any = {"pad_value": hf_inputs.pad_id(model)} if zoo else {}
         checks.append((functools.partial(assert_padding_invariant, **pad), text))
         checks.append((functools.partial(assert_mask_invariant, **ids), text))
     if any(t.ndim > 1 for _, t in input_tensors(text)) and probes.is_causal(model, text):
