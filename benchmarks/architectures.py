@@ -37,7 +37,7 @@ SECONDS, MEMORY_BYTES = 60, 8 * 2**30
 MOST_PARAMETERS = 100_000_000
 
 RUNS, FAILS, LARGE = "Shrunk, it runs", "Shrunk, it fails", "Shrunk, it is still large"
-NO_INPUTS, NO_DEFAULT = "No inputs can be inferred", "The default config does not run"
+NO_INPUTS, NO_DEFAULT = "No inputs can be inferred", "The default does not run on inferred inputs"
 
 
 def build(config: object, device: str) -> torch.nn.Module:

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import re
 import statistics
+import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -54,6 +58,30 @@ def median_seconds(actions: Mapping[str, Action], rounds: int, calls: int = 1) -
                 action()
             times[name].append((time.perf_counter() - start) / calls)
     return {name: statistics.median(samples[1:]) for name, samples in times.items()}
+
+
+def extra_megabytes(action: Action, field: str = "VmRSS") -> float:
+    """The peak of a field of ``/proc/self/status``, sampled while the action runs."""
+
+    def read() -> float:
+        return int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1e3
+
+    before = read()
+    with ThreadPoolExecutor(1) as pool:
+        done = threading.Event()
+
+        def sample() -> float:
+            highest = before
+            while not done.wait(0.005):
+                highest = max(highest, read())
+            return highest
+
+        sampling = pool.submit(sample)
+        try:
+            action()
+        finally:
+            done.set()
+        return sampling.result() - before
 
 
 def judged(text: str, met: bool) -> str:

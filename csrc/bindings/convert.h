@@ -7,6 +7,8 @@
 
 #include "bindings/planner.h"
 #include "core/agreement.h"
+#include "core/bootstrap.h"
+#include "core/capture.h"
 #include "core/denormals.h"
 #include "core/summary.h"
 
@@ -87,6 +89,37 @@ py::tuple agreement(Backend backend, const py::tuple& operands) {
   }
   return py::make_tuple(a.extreme_rows, a.max_error, a.error, a.squared_error, a.expected_squares,
                         a.cosines, a.top1_matches);
+}
+
+template <class T>
+T* to_pointer(py::handle address) {
+  return reinterpret_cast<T*>(address.cast<std::uintptr_t>());
+}
+
+template <class Backend>
+void capture(Backend backend, const py::tuple& work) {
+  const KeepDenormals keep;
+  const auto [layout, tolerance] = to_comparison(work[0].cast<py::tuple>());
+  const Capture job = {{layout.data[kActual], layout.data[kExpected]},
+                       {layout.dtype[kActual], layout.dtype[kExpected]},
+                       layout.numel(),
+                       tolerance.rtol,
+                       tolerance.atol,
+                       to_pointer<char>(work[1]),
+                       to_pointer<Measures>(work[2])};
+  const py::gil_scoped_release release;
+  backend.capture(job);
+}
+
+template <class Backend>
+void bootstrap(Backend backend, const py::tuple& work) {
+  const auto count = work[2].cast<uint32_t>(), resamples = work[3].cast<uint32_t>();
+  if (!count || !resamples) throw py::value_error("there is nothing to resample");
+  const Bootstrap job = {
+      to_pointer<int64_t>(work[0]), to_pointer<int64_t>(work[1]), count, resamples,
+      work[4].cast<uint64_t>(),     (0 - count) % count};
+  const py::gil_scoped_release release;
+  backend.bootstrap(job);
 }
 
 inline void define_common(py::module_& module) {

@@ -20,4 +20,10 @@ PYBIND11_MODULE(_cpu, module) {
   module.def("agreement", [](const py::tuple& operands, size_t instruction_set, int threads) {
     return pt::agreement(backend(instruction_set, threads), operands);
   });
+  module.def("capture", [](const py::tuple& work, size_t instruction_set, int threads) {
+    pt::capture(backend(instruction_set, threads), work);
+  });
+  module.def("bootstrap", [](const py::tuple& work, size_t instruction_set, int threads) {
+    pt::bootstrap(backend(instruction_set, threads), work);
+  });
 }

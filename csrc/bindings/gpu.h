@@ -20,6 +20,12 @@ inline void define_gpu_module(py::module_& module) {
   module.def("agreement", [](const py::tuple& operands, const py::tuple& target) {
     return agreement(to_launcher(target), operands);
   });
+  module.def("capture", [](const py::tuple& work, const py::tuple& target) {
+    capture(to_launcher(target), work);
+  });
+  module.def("bootstrap", [](const py::tuple& work, const py::tuple& target) {
+    bootstrap(to_launcher(target), work);
+  });
 }
 
 }  // namespace pt

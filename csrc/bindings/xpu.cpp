@@ -13,4 +13,6 @@ PYBIND11_MODULE(_xpu, module) {
   pt::define_gpu_module(module);
   module.attr("COMPILER_VERSION") = __INTEL_LLVM_COMPILER;
   module.def("cpu_queue", &cpu_queue);
+  module.def("wait_for_cpu_queue",
+             [] { reinterpret_cast<sycl::queue*>(cpu_queue())->wait_and_throw(); });
 }

@@ -106,6 +106,7 @@ struct Lanes<float> {
 
 template <>
 struct Lanes<double> {
+  static PT_INLINE bool any(bool holds) { return holds; }
   static PT_INLINE double splat(double x) { return x; }
   static PT_INLINE double magnitude(double x) {
 #ifdef __CUDA_ARCH__

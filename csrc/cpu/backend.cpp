@@ -47,6 +47,14 @@ void work_through(std::vector<Job<W>>& jobs, std::mutex& mutex,
   }
 }
 
+template <class Work>
+void share_out(int64_t pieces, int threads, Work work) {
+  std::atomic<int64_t> next = 0;
+  run_on_threads(pieces > 1 ? threads : 1, [&] {
+    for (int64_t piece; (piece = next++) < pieces;) work(piece);
+  });
+}
+
 }  // namespace
 
 std::vector<Summary<double>> CpuBackend::compare(const std::vector<Comparison>& comparisons) const {
@@ -83,27 +91,40 @@ Agreement CpuBackend::agreement(const Layout& layout) const {
   std::vector<RowSums> segments(segmented ? pieces : 0);
   std::vector<Agreement> totals(segmented ? 0 : pieces);
 
-  std::atomic<int64_t> next = 0;
-  run_on_threads(pieces > 1 ? threads : 1, [&] {
-    for (int64_t piece; (piece = next++) < pieces;) {
-      if (segmented) {
-        const int64_t column = piece % rows.segments * rows.segment_width;
-        const int64_t end = smaller(column + rows.segment_width, rows.width);
-        segments[piece] = kernels.sum_row(rows, piece / rows.segments, column, end);
-        continue;
-      }
-      Agreement total;
-      const int64_t end = smaller((piece + 1) * rows_per_piece, rows.count);
-      for (int64_t row = piece * rows_per_piece; row < end; ++row) {
-        total.add_row(kernels.sum_row(rows, row, 0, rows.width));
-      }
-      totals[piece] = total;
+  share_out(pieces, threads, [&](int64_t piece) {
+    if (segmented) {
+      const int64_t column = piece % rows.segments * rows.segment_width;
+      const int64_t end = smaller(column + rows.segment_width, rows.width);
+      segments[piece] = kernels.sum_row(rows, piece / rows.segments, column, end);
+      return;
     }
+    Agreement total;
+    const int64_t end = smaller((piece + 1) * rows_per_piece, rows.count);
+    for (int64_t row = piece * rows_per_piece; row < end; ++row) {
+      total.add_row(kernels.sum_row(rows, row, 0, rows.width));
+    }
+    totals[piece] = total;
   });
   if (segmented) return join_segments(rows, segments.data());
   Agreement total;
   for (const Agreement& part : totals) total.merge(part);
   return total;
+}
+
+void CpuBackend::capture(const Capture& job) const {
+  const int64_t size = larger(kParallelElements, ceil_div(job.count, 1024));
+  std::vector<Measures> parts(ceil_div(job.count, size));
+  share_out(parts.size(), threads, [&](int64_t piece) {
+    parts[piece] = kernels.capture(job, piece * size, smaller((piece + 1) * size, job.count));
+  });
+  *job.result = {};
+  for (const Measures& part : parts) job.result->merge(part);
+}
+
+void CpuBackend::bootstrap(const Bootstrap& job) const {
+  share_out(job.resamples, threads, [&](int64_t resample) {
+    job.sums[resample] = kernels.sum_resample(job, static_cast<uint32_t>(resample));
+  });
 }
 
 }  // namespace pt

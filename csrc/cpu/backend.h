@@ -13,6 +13,8 @@ struct CpuBackend {
 
   std::vector<Summary<double>> compare(const std::vector<Comparison>& comparisons) const;
   Agreement agreement(const Layout& layout) const;
+  void capture(const Capture& job) const;
+  void bootstrap(const Bootstrap& job) const;
 };
 
 }  // namespace pt

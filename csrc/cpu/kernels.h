@@ -4,6 +4,8 @@
 #include <vector>
 
 #include "core/agreement.h"
+#include "core/bootstrap.h"
+#include "core/capture.h"
 #include "core/summary.h"
 
 namespace pt {
@@ -27,6 +29,8 @@ struct Kernels {
   void (*compare_narrow)(const CpuPlan<float>&, TileQueue&, Summary<float>&);
   void (*compare_wide)(const CpuPlan<double>&, TileQueue&, Summary<double>&);
   RowSums (*sum_row)(const Rows&, int64_t row, int64_t column, int64_t end);
+  Measures (*capture)(const Capture&, int64_t start, int64_t end);
+  int64_t (*sum_resample)(const Bootstrap&, uint32_t resample);
 };
 
 // Those that this processor can run, the fastest first.

@@ -30,6 +30,7 @@ typedef double Doubles __attribute__((vector_size(kVectorBytes)));
 typedef uint32_t FloatBits __attribute__((vector_size(kVectorBytes)));
 typedef std::int32_t FloatMask __attribute__((vector_size(kVectorBytes)));
 typedef int64_t DoubleMask __attribute__((vector_size(kVectorBytes)));
+typedef uint64_t Words __attribute__((vector_size(kVectorBytes)));
 typedef uint8_t Bytes __attribute__((vector_size(kVectorBytes)));
 
 template <class W>
@@ -70,6 +71,7 @@ struct Lanes<Doubles> {
     return x + y * z;
 #endif
   }
+  static PT_INLINE bool any(DoubleMask mask);
   static PT_INLINE Doubles splat(double x) { return x - Doubles{}; }
   static PT_INLINE Doubles magnitude(Doubles x) { return Doubles(DoubleMask(x) & INT64_MAX); }
   static PT_INLINE Doubles binade(Doubles x) { return Doubles(DoubleMask(x) & 0x7ffL << 52); }
@@ -123,6 +125,21 @@ PT_INLINE Floats load_bfloat16(const char* p) {
 }
 
 #endif
+
+PT_INLINE bool Lanes<Doubles>::any(DoubleMask mask) { return sign_bits(mask); }
+
+// The 64-bit products of the low halves of the lanes.
+PT_INLINE Words multiply_halves(Words x, Words y) {
+#if defined(__AVX512F__)
+  return Words(_mm512_maskz_mul_epu32(0xff, __m512i(x), __m512i(y)));
+#elif defined(__AVX2__)
+  return Words(_mm256_mul_epu32(__m256i(x), __m256i(y)));
+#elif defined(__x86_64__)
+  return Words(_mm_mul_epu32(__m128i(x), __m128i(y)));
+#else
+  return Words(vmull_u32(vmovn_u64(uint64x2_t(x)), vmovn_u64(uint64x2_t(y))));
+#endif
+}
 
 // Within each 16 bytes, alternates the kSize-byte items of the lower (or upper) halves of `a` and
 // `b`. Every instruction set does that in one step.

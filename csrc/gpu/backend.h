@@ -9,7 +9,9 @@
 
 #include <vector>
 
+#include "gpu/capture.h"
 #include "gpu/examine.h"
+#include "gpu/resample.h"
 #include "gpu/screen.h"
 #include "gpu/sum_rows.h"
 
@@ -131,6 +133,20 @@ class Backend {
     Agreement total;
     for (const Agreement& part : fetch<Agreement>(groups)) total.merge(part);
     return total;
+  }
+
+  void capture(const Capture& job) {
+    constexpr int kPerThread = 16;
+    const int groups = static_cast<int>(smaller<int64_t>(
+        ceil_div(job.count, kGroupSize * kPerThread), full_grid(CapturePieces::kGroupsPerUnit)));
+    auto* partials = groups > 1 ? reinterpret_cast<Measures*>(scratch_) : job.result;
+    device_.launch(groups, CapturePieces{job, groups, partials});
+    if (groups > 1) device_.launch(1, MergeMeasures{partials, groups, job.result});
+  }
+
+  void bootstrap(const Bootstrap& job) {
+    const int groups = static_cast<int>(smaller<int64_t>(job.resamples, 1 << 16));
+    device_.launch(groups, Resample{job, groups});
   }
 
  private:

@@ -4,6 +4,8 @@
 #include <vector>
 
 #include "core/agreement.h"
+#include "core/bootstrap.h"
+#include "core/capture.h"
 #include "core/summary.h"
 
 namespace pt::gpu {
@@ -17,6 +19,9 @@ struct Launcher {
 
   std::vector<Summary<double>> compare(const std::vector<Comparison>& comparisons) const;
   Agreement agreement(const Layout& layout) const;
+  // These two only queue their work, which leaves its results on the device.
+  void capture(const Capture& job) const;
+  void bootstrap(const Bootstrap& job) const;
 
   static size_t scratch_bytes();
 };

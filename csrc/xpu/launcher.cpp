@@ -91,6 +91,12 @@ Agreement Launcher::agreement(const Layout& layout) const {
   return Backend(Device(*this), scratch).agreement(layout);
 }
 
+void Launcher::capture(const Capture& job) const { Backend(Device(*this), scratch).capture(job); }
+
+void Launcher::bootstrap(const Bootstrap& job) const {
+  Backend(Device(*this), scratch).bootstrap(job);
+}
+
 size_t Launcher::scratch_bytes() { return sizeof(Scratch); }
 
 }  // namespace pt::gpu

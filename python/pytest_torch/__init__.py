@@ -27,6 +27,10 @@ if TYPE_CHECKING:
         is_compile_supported,
     )
     from pytest_torch._checks.contract import CheckResult, ContractReport, check_inference_contract
+    from pytest_torch._checks.divergence.localize import localize_divergence
+    from pytest_torch._checks.divergence.nonfinite import NonfiniteOrigin, locate_nonfinite
+    from pytest_torch._checks.divergence.recorded import record_trace
+    from pytest_torch._checks.divergence.report import DivergenceReport, LayerDiff, Operation
     from pytest_torch._checks.finite import assert_finite
     from pytest_torch._checks.golden import Golden
     from pytest_torch._checks.invariance.layouts import assert_layout_invariant, noncontiguous
@@ -57,10 +61,12 @@ if TYPE_CHECKING:
         assert_generation_equal,
     )
     from pytest_torch._checks.parity.export import assert_aoti_parity, assert_export_parity
+    from pytest_torch._checks.parity.gradients import assert_gradient_parity
     from pytest_torch._checks.parity.onnx import assert_onnx_parity
     from pytest_torch._checks.parity.torchscript import assert_torchscript_parity
     from pytest_torch._checks.roundtrip import assert_checkpoint_roundtrip
     from pytest_torch._checks.specs import Probabilities, TensorSpec, assert_output_spec
+    from pytest_torch._checks.stored import assert_checkpoints_close
     from pytest_torch._checks.streaming import (
         StreamingCheck,
         StreamingEquivalence,
@@ -92,16 +98,20 @@ __all__ = [
     "BatchFactory",
     "CheckResult",
     "ContractReport",
+    "DivergenceReport",
     "ElementDiff",
     "FileLock",
     "Golden",
     "LatencyStats",
+    "LayerDiff",
     "LeafVariance",
     "ModelLoader",
     "ModelSuite",
     "NativeBackendError",
     "NativeBackendWarning",
     "NondeterminismReport",
+    "NonfiniteOrigin",
+    "Operation",
     "OutputsDiff",
     "Pattern",
     "Probabilities",
@@ -118,12 +128,14 @@ __all__ = [
     "assert_causal",
     "assert_checkpoint_loads",
     "assert_checkpoint_roundtrip",
+    "assert_checkpoints_close",
     "assert_compile_parity",
     "assert_deterministic",
     "assert_equivariant",
     "assert_export_parity",
     "assert_finite",
     "assert_generation_equal",
+    "assert_gradient_parity",
     "assert_invariant",
     "assert_layout_invariant",
     "assert_mask_invariant",
@@ -153,10 +165,13 @@ __all__ = [
     "github_annotation",
     "is_compile_supported",
     "load_repro",
+    "localize_divergence",
+    "locate_nonfinite",
     "measure_latency",
     "measure_nondeterminism",
     "noncontiguous",
     "record_repro",
+    "record_trace",
     "save_mismatch_heatmap",
     "seed_everything",
     "shrink_config",
@@ -173,6 +188,10 @@ _NAMES_BY_MODULE = {
         "assert_compile_parity assert_no_graph_breaks assert_no_recompiles is_compile_supported"
     ),
     "_checks.contract": "CheckResult ContractReport check_inference_contract",
+    "_checks.divergence.localize": "localize_divergence",
+    "_checks.divergence.nonfinite": "NonfiniteOrigin locate_nonfinite",
+    "_checks.divergence.recorded": "record_trace",
+    "_checks.divergence.report": "DivergenceReport LayerDiff Operation",
     "_checks.finite": "assert_finite",
     "_checks.golden": "Golden",
     "_checks.invariance.layouts": "assert_layout_invariant noncontiguous",
@@ -190,10 +209,12 @@ _NAMES_BY_MODULE = {
     "_checks.parity.autocast": "assert_autocast_parity",
     "_checks.parity.decoding": "assert_cache_equivalent assert_generation_equal",
     "_checks.parity.export": "assert_aoti_parity assert_export_parity",
+    "_checks.parity.gradients": "assert_gradient_parity",
     "_checks.parity.onnx": "assert_onnx_parity",
     "_checks.parity.torchscript": "assert_torchscript_parity",
     "_checks.roundtrip": "assert_checkpoint_roundtrip",
     "_checks.specs": "Probabilities TensorSpec assert_output_spec",
+    "_checks.stored": "assert_checkpoints_close",
     "_checks.streaming": (
         "StreamingCheck StreamingEquivalence StreamingReport assert_streaming_equivalent"
     ),

@@ -18,6 +18,12 @@ def device(request, monkeypatch):
     program.close()
 
 
+@pytest.fixture(params=backends.NAMES)
+def module_device(request, monkeypatch):
+    """The same, without the builds that run in another process."""
+    return backends.install(monkeypatch, request.param)
+
+
 @pytest.fixture(params=backends.GPUS)
 def gpu(request, monkeypatch):
     return backends.install(monkeypatch, request.param)

@@ -10,7 +10,7 @@ from support.replay import ROOT, require_programs
 pytestmark = pytest.mark.toolchain
 
 # The kernels that read every element. The others run on suspect stretches and on summaries.
-HOT_KERNELS = ["ScreenIf", "ScreenId", "SumRows"]
+HOT_KERNELS = ["ScreenIf", "ScreenId", "SumRows", "CapturePieces"]
 
 
 @pytest.fixture(scope="module", params=["sm_75", "sm_90"])
@@ -27,7 +27,7 @@ def compiled(request, tmp_path_factory):
     return (folder / "launcher.ptx").read_text(), run.stderr
 
 
-@pytest.mark.parametrize("kernel", HOT_KERNELS)
+@pytest.mark.parametrize("kernel", [*HOT_KERNELS, "Resample"])
 def test_no_register_spills(compiled, kernel):
     (report,) = re.findall(rf"Function properties for \w*run\w*{kernel}\w*\n(.*)", compiled[1])
     assert ", 0 bytes spill stores, 0 bytes spill loads" in report

@@ -39,3 +39,14 @@ def test_one_annotation_for_each_failure(run, pytester, monkeypatch):
     assert failure == f"::error file=test_it.py,line=3,title={title}::ValueError: a%0Ab"
     assert error.startswith("::error file=test_broken.py")
     assert "::error" not in str(run(source).stdout)
+
+
+def test_page_of_a_divergence_that_fails_the_test(run, pytester):
+    source = """
+        import torch, pytest_torch as pt
+
+        def test_it():
+            pt.localize_divergence(torch.nn.ReLU(), torch.nn.Tanh(), torch.ones(2)).raise_if_diverged()
+    """
+    run(source, "--torch-failure-artifacts=out").stdout.fnmatch_lines(["divergence: *.1.html"])
+    assert "Divergence at" in next((pytester.path / "out").iterdir()).read_text()

@@ -35,7 +35,9 @@ class SyclOnCpu(NativeBackend):
     def _call(self, kernel, work):
         # Torch's allocator hands out dirty memory.
         scratch = torch.full((self.module.SCRATCH_BYTES,), 0x5A, dtype=torch.uint8)
-        return kernel(work, (0, self.module.cpu_queue(), scratch.data_ptr(), self.lanes))
+        result = kernel(work, (0, self.module.cpu_queue(), scratch.data_ptr(), self.lanes))
+        self.module.wait_for_cpu_queue()  # Torch's CPU operations are not in that queue.
+        return result
 
 
 @functools.cache

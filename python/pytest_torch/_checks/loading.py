@@ -15,13 +15,12 @@ from pytest_torch._checks.parity.stages import stage
 from pytest_torch._checks.roundtrip import build
 from pytest_torch._core.messages import itemize, listed
 from pytest_torch._core.options import Options
-from pytest_torch._storage.checkpoints import read_checkpoint
+from pytest_torch._storage.checkpoints import read_checkpoint, weights_in
 from pytest_torch._tensors import pipeline
 from pytest_torch._tensors.finite import nonfinite_problems
 from pytest_torch._tensors.models import tied_groups
 from pytest_torch._tensors.trees import Entry
 
-_USUAL_KEYS = ("state_dict", "model_state_dict", "model", "module", "net")
 _SAME_VALUES = Options(rtol=0, atol=0, check_dtype=False, check_device=False)
 _NO_NAN = Options(equal_nan=False)
 
@@ -45,7 +44,7 @@ def assert_checkpoint_loads(
     __tracebackhide__ = True
     if isinstance(checkpoint, (str, os.PathLike)):
         checkpoint = read_checkpoint(Path(checkpoint).expanduser(), weights_only)
-    weights, model = _stripped(_weights_in(checkpoint, key), strip_prefix or ""), build(make_model)
+    weights, model = _stripped(weights_in(checkpoint, key), strip_prefix or ""), build(make_model)
     ties = tied_groups(model)
     misfits, missing, unexpected = _load(model, weights)
     missing = [name for name in missing if name not in misfits]
@@ -64,22 +63,6 @@ def assert_checkpoint_loads(
         message = itemize(f"Checkpoint does not load: {len(problems)} problem(s)", problems)
         raise AssertionError(message + _prefix_hint(missing, unexpected, strip_prefix or ""))
     return model
-
-
-def _weights_in(checkpoint: Any, key: str | None) -> Mapping[str, Any]:
-    if not isinstance(checkpoint, (Mapping, nn.Module)):
-        raise ValueError(f"the checkpoint is a {type(checkpoint).__name__}, not a dict of weights")
-    if isinstance(checkpoint, nn.Module):
-        return checkpoint.state_dict()
-    names = listed([repr(name) for name in checkpoint], 10)
-    if key is not None and key not in checkpoint:
-        raise ValueError(f"the checkpoint has no key {key!r}; it has {names}")
-    holders = (k for k in _USUAL_KEYS if isinstance(checkpoint.get(k), (Mapping, nn.Module)))
-    if (key := key or next(holders, None)) is not None:
-        return _weights_in(checkpoint[key], None)
-    if checkpoint and not any(map(torch.is_tensor, checkpoint.values())):
-        raise ValueError(f"found no weights in the checkpoint; pass key=, one of {names}")
-    return checkpoint
 
 
 def _stripped(weights: Mapping[str, Any], prefix: str) -> dict[str, Any]:

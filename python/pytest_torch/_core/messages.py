@@ -5,7 +5,7 @@ from __future__ import annotations
 import decimal
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -39,6 +39,15 @@ def raised(error: BaseException) -> str:
 def listed(names: Sequence[str], most: int = 5) -> str:
     hidden = len(names) - most
     return ", ".join(names[:most]) + (f" and {hidden} more" if hidden > 0 else "")
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> str:
+    """The first columns are aligned left, and the others right."""
+    cells = [header, *rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    sides = "<" * text_columns + ">" * len(header)
+    lines = ([f"{c:{s}{w}}" for c, s, w in zip(row, sides, widths, strict=False)] for row in cells)
+    return "\n".join("  ".join(line).rstrip() for line in lines)
 
 
 def number(value: Any) -> str:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 from collections.abc import Iterator
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -25,3 +26,5 @@ class Setting(Generic[T]):
 
 
 requested_devices = Setting[tuple[str, ...]](())
+# Keeps the latest only while a test's artifacts are wanted.
+divergence_reports = Setting[collections.deque[Any]](collections.deque(maxlen=0))

@@ -47,6 +47,7 @@ CHECK_DEFAULTS = {
     "gradcheck": Tolerance(1e-3, 1e-5),
     "checkpoint": Tolerance(0.0, 0.0),
     "training_resume": Tolerance(1e-5, 1e-6),
+    "gradient_parity": Tolerance(1e-3, 0.0),
     "grad_accumulation": Tolerance(1e-4, 1e-6),
 }
 

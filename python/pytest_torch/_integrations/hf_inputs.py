@@ -12,8 +12,7 @@ import torch
 
 from pytest_torch._integrations.shrinking.fields import sections
 from pytest_torch._tensors.batches import BatchFactory
-from pytest_torch._tensors.inputs import cast_floats, run_forward, to_device
-from pytest_torch._tensors.models import float_dtype, model_device
+from pytest_torch._tensors.inputs import cast_to_model, run_forward
 
 LENGTH, SIDE = 16, 64
 
@@ -30,7 +29,7 @@ def working_inputs(model: Any, batches: BatchFactory, batch: int) -> Inputs:
     """The first candidate that runs. If none does, the error of the last and plainest is raised."""
     failure: Exception = NoInputs(f"cannot infer inputs for {type(model).__name__}")
     for inputs in _Guesser(model, batches, batch).candidates():
-        placed: Inputs = cast_floats(to_device(inputs, model_device(model)), float_dtype(model))
+        placed: Inputs = cast_to_model(inputs, model)
         try:
             run_forward(model, placed)
         except Exception as error:
@@ -155,8 +154,7 @@ class _Guesser:
     def _announce(self, text: Inputs, media: Inputs, token: int) -> Inputs | None:
         """The text after one placeholder for each feature of its image."""
         with contextlib.suppress(Exception), torch.inference_mode():
-            pixels = cast_floats(media["pixel_values"], float_dtype(self.model))
-            found = self.model.get_image_features(to_device(pixels, model_device(self.model)))
+            found = self.model.get_image_features(cast_to_model(media["pixel_values"], self.model))
             count = len(getattr(found, "pooler_output", found)[0])
             fills = {"input_ids": token, "attention_mask": 1}
             return {

@@ -7,7 +7,7 @@ import math
 import torch
 
 from pytest_torch._core.exact import Rule
-from pytest_torch._kernels import portable, portable_agreement
+from pytest_torch._kernels import portable, portable_agreement, portable_bootstrap, portable_capture
 from pytest_torch._kernels.chunks import CPU
 from pytest_torch._kernels.findings import FINITE, Findings, Pair
 from pytest_torch._kernels.native import Job, NativeBackend
@@ -46,6 +46,20 @@ def verify(backend: NativeBackend) -> None:
         sums = backend.agreement(job, full_range=False)
         reference = portable_agreement.agreement(smooth, expected, CPU)
         _require(sums is not None and all(map(math.isclose, sums, reference)), "agreement")
+
+        job, placed_pair = _place(Pair(actual.view(-1), expected.view(-1), None, _RULE), backend)
+        copy, result = (
+            torch.empty_like(placed_pair.actual),
+            placed_pair.actual.new_empty(8).double(),
+        )
+        backend.capture(job, copy, result)
+        measures = portable_capture.measure(actual.view(-1), expected.view(-1), _RULE, CPU)
+        same_bits = copy.cpu().view(torch.int32).equal(actual.view(-1).view(torch.int32))
+        _require(same_bits and torch.allclose(result.cpu(), measures), "capture")
+
+    integers = expected.view(-1).long()
+    resampled = backend.bootstrap(integers.to(backend.device), 3, 1).cpu()
+    _require(resampled.equal(portable_bootstrap.resampled_sums(integers, 3, 1)), "bootstrap")
 
 
 def _place(pair: Pair, backend: NativeBackend) -> tuple[Job, Pair]:

@@ -53,6 +53,16 @@ class NativeBackend(abc.ABC):
             largest, errors, math.sqrt(squared_errors), math.sqrt(squares), cosines, matches
         )
 
+    def capture(self, job: Job, copy: torch.Tensor | None, result: torch.Tensor) -> None:
+        address = 0 if copy is None else copy.data_ptr()
+        self._call(self.module.capture, (job, address, result.data_ptr()))
+
+    def bootstrap(self, values: torch.Tensor, resamples: int, seed: int) -> torch.Tensor:
+        sums = values.new_empty(resamples)
+        work = values.data_ptr(), sums.data_ptr(), len(values), resamples, seed
+        self._call(self.module.bootstrap, work)
+        return sums
+
 
 class CpuBackend(NativeBackend):
     def __init__(self, module: ModuleType, instruction_set: str | None = None) -> None:
@@ -73,6 +83,6 @@ class GpuBackend(NativeBackend):
         with runtime.device(index):
             stream = runtime.current_stream(index)
             handle = stream.cuda_stream if self.device.type == "cuda" else stream.sycl_queue
-            # The kernels have finished when the call returns, so the scratch may then be reused.
+            # Torch reuses freed memory only behind the work that is queued on its stream.
             scratch = torch.empty(self.module.SCRATCH_BYTES, dtype=torch.uint8, device=self.device)
             return kernel(work, (index, handle, scratch.data_ptr(), 0))

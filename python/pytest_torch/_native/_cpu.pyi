@@ -15,6 +15,10 @@ Summary: TypeAlias = tuple[
 # Extreme rows, max error, then the sums of errors, squared errors, squared expected values and
 # cosines, and the top-1 matches.
 Sums: TypeAlias = tuple[int, float, float, float, float, float, int]
+# A job of flat, real operands, then the addresses of the copy (or 0) and of eight doubles.
+Capture: TypeAlias = tuple[Job, int, int]
+# The addresses of the int64 values and sums, the number of each, and the seed.
+Bootstrap: TypeAlias = tuple[int, int, int, int, int]
 
 DTYPE_CODES: dict[str, int]
 NARROW_DTYPES: list[str]
@@ -29,3 +33,5 @@ class JobPlanner:
 def attach_to_openmp(library_path: str, /) -> bool: ...
 def compare(jobs: list[Job], instruction_set: int, threads: int, /) -> list[Summary | None]: ...
 def agreement(operands: Operands, instruction_set: int, threads: int, /) -> Sums: ...
+def capture(work: Capture, instruction_set: int, threads: int, /) -> None: ...
+def bootstrap(work: Bootstrap, instruction_set: int, threads: int, /) -> None: ...

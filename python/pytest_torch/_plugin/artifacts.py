@@ -1,14 +1,16 @@
-"""``--torch-failure-artifacts``: a heatmap of each mismatch that fails a test."""
+"""``--torch-failure-artifacts``: a picture of each mismatch or divergence that fails a test."""
 
 from __future__ import annotations
 
 import collections
 import contextlib
 from collections.abc import Generator, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from pytest_torch._core import settings
 from pytest_torch._core.messages import raised
 
 if TYPE_CHECKING:
@@ -44,7 +46,8 @@ def pytest_runtest_protocol(item: pytest.Item) -> Iterator[None]:
             pictures.append((diff, picture, tuple(pair.actual.shape)))
 
     pipeline.observers.append(keep)
-    yield
+    with settings.divergence_reports.set_to(collections.deque(maxlen=_MOST_KEPT)):
+        yield
     pipeline.observers.remove(keep)
     pictures.clear()
 
@@ -54,29 +57,39 @@ def pytest_runtest_makereport(
     item: pytest.Item, call: pytest.CallInfo[Any]
 ) -> Generator[None, Any, None]:
     report = (yield).get_result()
-    if not (report.failed and call.excinfo and item.stash.get(_pictures_key, None)):
+    if not (report.failed and call.excinfo and _pictures_key in item.stash):
         return
     try:
-        lines = _save(item, str(call.excinfo.value))
+        pages = (found for found in settings.divergence_reports.value if found.diverged)
+        lines = [
+            f"divergence: {page.save_html(path_for(item, f'{n}.html'))}"
+            for n, page in enumerate(pages, 1)
+        ]
+        lines += _save_heatmaps(item, str(call.excinfo.value))
     except Exception as error:
-        lines = [f"a heatmap could not be written: {raised(error)}"]
+        lines = [f"an artifact could not be written: {raised(error)}"]
     if lines:
-        report.sections.append(("pytest-torch heatmaps", "\n".join(lines)))
+        report.sections.append(("pytest-torch artifacts", "\n".join(lines)))
 
 
-def _save(item: pytest.Item, failure: str) -> list[str]:
-    from pytest_torch._core import extras
-    from pytest_torch._storage import files, heatmaps
+def path_for(item: pytest.Item, ending: str) -> Path:
+    from pytest_torch._storage import files
 
-    extras.require("matplotlib", "a heatmap")
-    folder = item.config.invocation_params.dir / item.config.getoption("--torch-failure-artifacts")
-    stem = f"{files.slug(item.nodeid)}.{files.short_hash(item.nodeid)}"
+    folder: Path = item.config.invocation_params.dir / item.config.getoption(
+        "--torch-failure-artifacts"
+    )
+    return folder / f"{files.slug(item.nodeid)}.{files.short_hash(item.nodeid)}.{ending}"
+
+
+def _save_heatmaps(item: pytest.Item, failure: str) -> list[str]:
+    from pytest_torch._storage import heatmaps
+
     shown = {str(kept[0]) + kept[0].path: kept for kept in item.stash[_pictures_key]}.values()
     lines: list[str] = []
     for diff, picture, shape in shown:
         element = diff.worst[0] if diff.worst else diff.first_nan or diff.first_inf
         if diff.path in failure and f"at index {element.index}" in failure:
             title = diff.path or "tensor"
-            path = heatmaps.draw(picture, shape, folder / f"{stem}.{len(lines) + 1}.png", title)
-            lines.append(f"{title}: {path}")
+            path = heatmaps.draw(picture, shape, path_for(item, f"{len(lines) + 1}.png"), title)
+            lines.append(f"{title}: {path or 'a heatmap needs matplotlib'}")
     return lines

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import json
+import zipfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
+import torch
+from torch import nn
 
 from pytest_torch._core.messages import listed
 from pytest_torch._storage import files
 
+_USUAL_KEYS = ("state_dict", "model_state_dict", "model", "module", "net")
 # In the order that they are looked for in a folder.
 _PATTERNS = (
     "*.safetensors.index.json",
@@ -35,11 +39,28 @@ def read_checkpoint(path: Path, weights_only: bool = True) -> Any:
         return _merged(_shards(path), weights_only)
     if suffix != ".safetensors":
         remedy = "if you trust a file with pickled objects, pass weights_only=False"
-        return files.load(path, "a checkpoint", remedy, weights_only=weights_only)
+        mapped = zipfile.is_zipfile(path)  # Torch's older format cannot be.
+        return files.load(path, "a checkpoint", remedy, weights_only=weights_only, mmap=mapped)
     try:
         return safetensors.torch.load_file(path)
     except safetensors.SafetensorError as error:
         raise ValueError(f"cannot read {path} as safetensors ({error}); fetch it again") from error
+
+
+def weights_in(checkpoint: Any, key: str | None = None) -> Mapping[str, Any]:
+    if not isinstance(checkpoint, (Mapping, nn.Module)):
+        raise ValueError(f"the checkpoint is a {type(checkpoint).__name__}, not a dict of weights")
+    if isinstance(checkpoint, nn.Module):
+        return checkpoint.state_dict()
+    names = listed([repr(name) for name in checkpoint], 10)
+    if key is not None and key not in checkpoint:
+        raise ValueError(f"the checkpoint has no key {key!r}; it has {names}")
+    holders = (k for k in _USUAL_KEYS if isinstance(checkpoint.get(k), (Mapping, nn.Module)))
+    if (key := key or next(holders, None)) is not None:
+        return weights_in(checkpoint[key], None)
+    if checkpoint and not any(map(torch.is_tensor, checkpoint.values())):
+        raise ValueError(f"found no weights in the checkpoint; pass key=, one of {names}")
+    return checkpoint
 
 
 def _read_folder(folder: Path, weights_only: bool) -> Any:

@@ -50,16 +50,17 @@ def pooled_excess(
     mask: torch.Tensor | None,
     rtol: float,
     atol: float,
+    side: int = _SIDE,
 ) -> torch.Tensor:
     """The largest error over its allowance in each cell. It is read in chunks of bounded size."""
     actual, expected = torch.atleast_1d(actual.detach(), expected.detach())
     columns = actual.size(-1)
     rows = actual.numel() // columns
-    height, width = min(rows, _SIDE), min(columns, _SIDE)
+    height, width = min(rows, side), min(columns, side)
     cells = torch.zeros(height * width, dtype=torch.float64, device="cpu")
     wide = torch.complex128 if actual.is_complex() or expected.is_complex() else torch.float64
     for index, start in chunk_indices(actual.shape, _CHUNK):
-        a, e = (side[index].cpu().to(wide).flatten() for side in (actual, expected))
+        a, e = (t[index].cpu().to(wide).flatten() for t in (actual, expected))
         excess = ((a - e).abs() / (atol + rtol * e.abs())).nan_to_num(math.inf)
         excess[(a == e) | (a.isnan() & e.isnan())] = 0
         if mask is not None:

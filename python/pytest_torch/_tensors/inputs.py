@@ -15,6 +15,7 @@ from pytest_torch._core.paths import Path, format_path
 from pytest_torch._kernels.memory import span
 from pytest_torch._tensors import values
 from pytest_torch._tensors.holders import ARRAYS, ATOMS
+from pytest_torch._tensors.models import float_dtype, model_device
 from pytest_torch._tensors.nodes import read_iterator
 from pytest_torch._tensors.trees import ROOT, leaves, walk
 
@@ -79,6 +80,13 @@ def to_device(tree: Any, device: torch.device | str | None) -> Any:
 
 def cast_floats(tree: Any, dtype: torch.dtype) -> Any:
     return map_tensors(tree, lambda t: t.to(dtype) if t.is_floating_point() else t)
+
+
+def cast_to_model(inputs: Any, model: torch.nn.Module) -> Any:
+    """On its device, with floats in its dtype."""
+    has_floats = any(weight.is_floating_point() for weight in model.parameters())
+    moved = to_device(inputs, model_device(model))
+    return cast_floats(moved, float_dtype(model)) if has_floats else moved
 
 
 def input_tensors(inputs: Any) -> list[tuple[Path, torch.Tensor]]:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import copy
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 from torch import nn
 
 from pytest_torch._core.messages import raised
+from pytest_torch._kernels.memory import PLAIN_TYPES
 
 
 class Function(nn.Module):
@@ -71,22 +72,64 @@ def model_state(model: nn.Module) -> dict[str, torch.Tensor]:
     return {name: tensor for name, tensor in named if not nn.parameter.is_lazy(tensor)}
 
 
-def copy_model(model: nn.Module, target: torch.device | torch.dtype) -> nn.Module:
-    """A copy on another device, or in another float dtype."""
-    # `deepcopy` refuses a tensor with a history, such as the weight that `weight_norm` computes.
-    attributes = (value for part in model.modules() for value in vars(part).values())
-    memo = {id(t): t.detach().clone() for t in attributes if torch.is_tensor(t) and not t.is_leaf}
-    if isinstance(target, torch.device):  # Directly, so that the first device never holds two.
-        for weight in model.parameters():
-            if type(weight) is nn.Parameter and not vars(weight):
-                moved = weight.detach().to(target, copy=True)
-                memo[id(weight)] = nn.Parameter(moved, weight.requires_grad)
+@contextlib.contextmanager
+def buffers_kept(model: nn.Module) -> Iterator[None]:
+    """The block works on copies of the buffers, so the model's own are never written."""
+    owners = [(part._buffers, dict(part._buffers.items())) for part in model.modules()]
+    copies = {id(t): t.clone() for t in model.buffers() if not nn.parameter.is_lazy(t)}
+    swaps = [(live, k, t) for live, own in owners for k, t in own.items() if id(t) in copies]
     try:
-        with torch.inference_mode(False):
-            copied = copy.deepcopy(model, memo)
-    except (TypeError, RuntimeError) as error:
-        raise ValueError(f"this check needs a copy of the model, but {raised(error)}") from error
-    return copied.to(target)
+        for live, name, buffer in swaps:
+            live[name] = copies[id(buffer)]
+        yield
+    finally:
+        for live, name, buffer in swaps:
+            live[name] = buffer
+
+
+@contextlib.contextmanager
+def gradients_kept(model: nn.Module) -> Iterator[None]:
+    """The block starts with none."""
+    before = [(weight, weight.grad) for weight in model.parameters()]
+    try:
+        for weight, _ in before:
+            weight.grad = None
+        yield
+    finally:
+        for weight, gradient in before:
+            weight.grad = gradient
+
+
+def copy_model(model: nn.Module, target: torch.device | torch.dtype | None = None) -> nn.Module:
+    """A copy, perhaps on another device or in another float dtype."""
+    moved = {}
+    if isinstance(target, torch.device):  # Directly, so that the first device never holds two.
+        moved = dict.fromkeys(map(id, model.parameters()), target)
+    copied = converted_copy(model, moved)
+    return copied if target is None else copied.to(target)
+
+
+def converted_copy(model: nn.Module, targets: Mapping[int, Any]) -> nn.Module:
+    """``targets`` has a device or a dtype for some parameters and buffers, by their id."""
+    with torch.inference_mode(False):
+        # `deepcopy` refuses a tensor with a history, such as the weight that `weight_norm` makes.
+        attributes = (value for part in model.modules() for value in vars(part).values())
+        memo = {
+            id(t): t.detach().clone() for t in attributes if torch.is_tensor(t) and not t.is_leaf
+        }
+        for tensor in model_state(model).values():
+            if id(tensor) in targets and type(tensor) in PLAIN_TYPES:
+                new = tensor.detach().to(targets[id(tensor)], copy=True)
+                if isinstance(tensor, nn.Parameter):
+                    new = nn.Parameter(new, tensor.requires_grad)
+                vars(new).update(vars(tensor))
+                memo[id(tensor)] = new
+        try:
+            return copy.deepcopy(model, memo)
+        except (TypeError, RuntimeError, AssertionError) as error:
+            raise ValueError(
+                f"this check needs a copy of the model, but {raised(error)}"
+            ) from error
 
 
 def tied_groups(model: nn.Module) -> list[list[str]]:

@@ -32,25 +32,37 @@ def rng_state() -> dict[str, Any]:
     return state
 
 
+def set_rng_state(state: dict[str, Any]) -> None:
+    """The states of GPUs that this machine lacks are left out."""
+    random.setstate(state["python"])
+    torch.set_rng_state(state["torch"])
+    if "numpy" in state:
+        np.random.set_state(state["numpy"])
+    for name in state.keys() & {"cuda", "xpu"}:
+        if runtime := getattr(torch, name, None):
+            runtime.set_rng_state_all(state[name][: runtime.device_count()])
+
+
+@contextlib.contextmanager
+def rng_kept() -> Iterator[dict[str, Any]]:
+    state = rng_state()
+    try:
+        yield state
+    finally:
+        set_rng_state(state)
+
+
 @contextlib.contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Seeds the block, and then puts the caller's random state back."""
-    state = rng_state()
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
-    torch.default_generator.manual_seed(seed)
-    # Seeding a GPU that is not yet in use would be queued, and outlive the block.
-    gpus = [name for name in ("cuda", "xpu") if name in state]
-    for name in gpus:
-        getattr(torch, name).manual_seed_all(seed)
-    try:
+    with rng_kept() as state:
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        torch.default_generator.manual_seed(seed)
+        # Seeding a GPU that is not yet in use would be queued, and outlive the block.
+        for name in state.keys() & {"cuda", "xpu"}:
+            getattr(torch, name).manual_seed_all(seed)
         yield
-    finally:
-        random.setstate(state["python"])
-        np.random.set_state(state["numpy"])
-        torch.set_rng_state(state["torch"])
-        for name in gpus:
-            getattr(torch, name).set_rng_state_all(state[name])
 
 
 def draw(

@@ -114,6 +114,14 @@ def dense_rows(tensor: torch.Tensor) -> torch.Tensor:
     return torch.cat([row.reshape(-1, row.shape[-1]) for row in components(tensor)])
 
 
+def dense(tensor: torch.Tensor) -> torch.Tensor:
+    """Any tensor as a strided one of its values. Those of a nested tensor come flat."""
+    if is_ordinary(tensor):
+        return tensor
+    tensor = readable(tensor, "")
+    return stored_values(tensor)[0] if tensor.is_nested else dense_rows(tensor)
+
+
 def shape_problem(actual: torch.Tensor, expected: torch.Tensor) -> str | None:
     if (ours := shape_of(actual)) != (theirs := shape_of(expected)):
         return mismatch("Shape", ours, theirs)

@@ -13,7 +13,7 @@ _MOST_EXPERTS, _MOST_ACTIVE, _WINDOW = 4, 2, 4
 
 _MAIN_WIDTH = ("hidden_size", "d_model", "n_embd", "embed_dim", "dim", "hidden_dim")
 _MAIN_HEADS = ("num_attention_heads", "num_heads", "n_head", "n_heads", "attention_heads")
-_WIDTHS = r"(^|_)(sizes?|dims?|dimension|width|channels|units|d_model|n_embd)($|_)"
+_WIDTHS = r"(^|_)(sizes?|dims?|dimension|width|channels|units|upsample_groups|d_model|n_embd)($|_)"
 _NOT_WIDTHS = (
     r"vocab|image_size|img_size|patch_size|kernel|window|chunk|block_size|position|codebook_size"
     r"|merge_size|feature_size$|feat_size|num_(input_)?channels|state_size|frame|crop"

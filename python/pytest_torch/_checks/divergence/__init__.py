@@ -1,0 +1,1 @@
+"""Where two models part: the layer, the operation and the line."""
