@@ -34,7 +34,7 @@ def plain_comparison() -> list[list[str]]:
     def compare() -> None:
         localize_divergence(model, port, ids).raise_if_diverged()
 
-    extra = extra_megabytes(compare)
+    own, total = extra_megabytes(two_passes), extra_megabytes(compare)
     times = median_seconds({"floor": two_passes, "ours": compare}, rounds=5)
     ratio = times["ours"] / times["floor"]
     return [
@@ -42,7 +42,11 @@ def plain_comparison() -> list[list[str]]:
             "GPT-2 on 4x256, over two passes",
             judged(f"{ratio:.2f}x of {times['floor']:.1f} s", ratio <= 1.3),
         ],
-        ["Its extra memory, with that of the passes", judged(f"{extra:,.0f} MB", extra < 1200)],
+        [
+            "Its memory, beyond that of the passes",
+            judged(f"{total - own:,.0f} MB", total - own < 1200),
+        ],
+        ["The same, with that of the passes", f"{total:,.0f} MB"],
     ]
 
 

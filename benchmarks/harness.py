@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import re
 import statistics
 import threading
@@ -66,6 +67,7 @@ def extra_megabytes(action: Action, field: str = "VmRSS") -> float:
     def read() -> float:
         return int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1e3
 
+    ctypes.CDLL(None).malloc_trim(0)  # Or memory freed earlier would be reused unseen.
     before = read()
     with ThreadPoolExecutor(1) as pool:
         done = threading.Event()

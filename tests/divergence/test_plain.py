@@ -99,6 +99,12 @@ def test_a_tensor_is_kept_once_until_it_changes():
     assert (before.sum(), after.sum()) == (0, 3)
 
 
+def test_nan_in_both_models_is_pointed_out():
+    model = network()
+    model[1].up.bias.data[0] = torch.nan
+    assert "reference itself has NaN from '1.up' on" in str(localize_divergence(model, model, X))
+
+
 def test_reused_module():
     model = Wrapped(lambda layer, x: layer(layer(x)))
     port = changed(model)

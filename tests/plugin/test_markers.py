@@ -168,3 +168,22 @@ def test_bad_option_is_a_usage_error(run, option):
     result = run("", option)
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     assert f"ERROR: {option.partition('=')[0]}: " in str(result.stderr)
+
+
+@pytest.mark.parametrize(
+    ("keep", "texts"),
+    [
+        ("history.append(loss.item())", []),
+        ("history[:] = [loss]", []),
+        (
+            "history.append(loss)",
+            ["live tensors", "grad_fn=SumBackward0, held by a list ('history')"],
+        ),
+        ("history[:] = [sum(history, loss)]", ["autograd nodes", "loss.item()"]),
+    ],
+)
+def test_memory_leak(run, keep, texts):
+    body = f"loss = torch.ones(2, requires_grad=True).sum(); {keep}\nhistory = []"
+    result = run(marked("torch_memory_leak(2)", body))
+    result.assert_outcomes(failed=bool(texts), passed=not texts)
+    assert all(text in str(result.stdout) for text in texts)

@@ -63,6 +63,20 @@ def test_each_check_both_ways(run, check, fault):
     result.stdout.fnmatch_lines(["E *AssertionError*"])
 
 
+def test_training_and_frozen(run):
+    source = SUITE + (
+        "    checks = ('training', 'frozen')\n"
+        "    check_options = {'loss_decreases': {'lr': 0.01}}\n"
+        "    def loss(self, output, inputs): return (output - inputs[:, :3]).square().mean()\n"
+    )
+    run(source, CPU).assert_outcomes(passed=4, skipped=1)
+    frozen = source + "    frozen = ['bias']"
+    run(frozen, CPU).assert_outcomes(passed=4, failed=1)
+    run(frozen.replace(".forward(x)", ".forward(x).detach()"), CPU).assert_outcomes(
+        passed=1, failed=4
+    )
+
+
 def test_options_and_overridden_tests(run):
     source = SUITE.replace(".forward(x)", ".forward(x) + x.mean()") + (
         "    check_options = {'inference_contract': {'skip': ['batch_invariance']}}\n"
@@ -124,6 +138,7 @@ def test_bad_config_file(run, pytester, name, content, cause):
         ({"checks": ()}, "nothing would be tested"),
         ({"checks": ("output_spec",)}, "needs an output_spec"),
         ({"check_options": {"contract": {}}}, "inference_contract"),
+        ({"checks": ("training",)}, "need a loss"),
         ({"configs": []}, "configs is empty"),
     ],
 )

@@ -46,7 +46,7 @@ def test_page_of_a_divergence_that_fails_the_test(run, pytester):
         import torch, pytest_torch as pt
 
         def test_it():
-            pt.localize_divergence(torch.nn.ReLU(), torch.nn.Tanh(), torch.ones(2)).raise_if_diverged()
+            assert not pt.localize_divergence(torch.nn.ReLU(), torch.nn.Tanh(), torch.ones(2)).first
     """
     run(source, "--torch-failure-artifacts=out").stdout.fnmatch_lines(["divergence: *.1.html"])
     assert "Divergence at" in next((pytester.path / "out").iterdir()).read_text()

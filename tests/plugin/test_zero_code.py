@@ -35,6 +35,10 @@ class Deaf(nn.Linear):
     def __init__(self): super().__init__(4, 2)
     def forward(self, x): return super().forward(x * 0)
 
+class Root(nn.Linear):
+    def __init__(self): super().__init__(4, 2)
+    def forward(self, x): return super().forward(x) + (self.bias * 0).sqrt()
+
 class Unsaved(nn.Linear):
     def __init__(self):
         super().__init__(4, 2)
@@ -109,6 +113,7 @@ def test_paths_are_collected_too(model_run):
     ("name", "test", "message"),
     [
         ("Deaf", "test_inference_contract", "The output ignores its input"),
+        ("Root", "test_gradients_finite", "gradient of bias has 2 NaN"),
         ("Unsaved", "test_checkpoint_roundtrip", "plain tensor attributes"),
         ("sees_the_future", "test_invariance", "Causality violated"),
     ],

@@ -45,7 +45,7 @@ def assert_compile_parity(
     def check() -> None:
         __tracebackhide__ = True
         expected = reference_output(model, inputs)
-        with _fresh_dynamo():
+        with fresh_dynamo():
             compiled = torch.compile(model, **compile_kwargs)
             for run in range(1, runs + 1):
                 with stage("torch.compile"), skipping_without_compiler():
@@ -60,7 +60,7 @@ def assert_no_graph_breaks(model: Model, inputs: Any, *, backend: Any = "eager")
     """Assert that the model compiles as one graph. A failure gives torch's reason and the line."""
     __tracebackhide__ = True
     run_forward(model, inputs)  # The model's own errors are no graph breaks.
-    with _fresh_dynamo():
+    with fresh_dynamo():
         compiled = torch.compile(model, backend=backend, fullgraph=True)
         with stage("The model has a graph break: fullgraph=True"), skipping_without_compiler():
             run_forward(compiled, inputs)
@@ -82,7 +82,7 @@ def assert_no_recompiles(
         return graph.forward
 
     # Past its limit dynamo would run eagerly, and the count would stop.
-    with _fresh_dynamo(cache_size_limit=len(more_inputs) + 64):
+    with fresh_dynamo(cache_size_limit=len(more_inputs) + 64):
         compiled = torch.compile(model, backend=counting)
         run_forward(compiled, inputs)
         first = len(graphs)
@@ -109,7 +109,7 @@ def skipping_without_compiler() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _fresh_dynamo(**settings: Any) -> Iterator[None]:
+def fresh_dynamo(**settings: Any) -> Iterator[None]:
     """A full cache or suppressed errors would make dynamo run eagerly, and every check pass."""
     if not is_compile_supported():
         pytest.skip("torch.compile is not supported here, or is switched off")

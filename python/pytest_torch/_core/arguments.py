@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import numbers
 from collections.abc import Collection, Iterable
 from typing import Any
@@ -30,3 +31,8 @@ def chosen(name: str, values: Any, choices: Collection[str]) -> list[str]:
     for value in names:
         one_of(name, value, choices)
     return [choice for choice in choices if choice in names]
+
+
+def matching(names: Iterable[str], patterns: Any) -> list[str]:
+    wanted = several(patterns)
+    return [name for name in names if any(fnmatch.fnmatchcase(name, one) for one in wanted)]

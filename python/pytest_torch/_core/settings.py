@@ -28,3 +28,5 @@ class Setting(Generic[T]):
 requested_devices = Setting[tuple[str, ...]](())
 # Keeps the latest only while a test's artifacts are wanted.
 divergence_reports = Setting[collections.deque[Any]](collections.deque(maxlen=0))
+# Where progress is shown, past pytest's capture. None is the standard error.
+terminal = Setting[Any](None)

@@ -1,20 +1,35 @@
 """The pytest plugin: one small plugin per feature. They import torch only inside functions."""
 
-# A plugin comes after those that it imports, or pytest could not rewrite their assertions.
-pytest_plugins = [
-    "pytest_torch._plugin.devices",
-    "pytest_torch._plugin.seeds",
-    "pytest_torch._plugin.tensors",
-    "pytest_torch._plugin.tolerances",
-    "pytest_torch._plugin.backends",
-    "pytest_torch._plugin.conditions",
-    "pytest_torch._plugin.modes",
-    "pytest_torch._plugin.limits",
-    "pytest_torch._plugin.workers",
-    "pytest_torch._plugin.suites",
-    "pytest_torch._plugin.goldens",
-    "pytest_torch._plugin.zero_code",
-    "pytest_torch._plugin.repro",
-    "pytest_torch._plugin.artifacts",
-    "pytest_torch._plugin.annotations",
-]
+from __future__ import annotations
+
+import importlib
+
+import pytest
+
+_FEATURES = (
+    "devices",
+    "seeds",
+    "tensors",
+    "tolerances",
+    "backends",
+    "conditions",
+    "modes",
+    "limits",
+    "workers",
+    "training",
+    "suites",
+    "baselines",
+    "benchmarks",
+    "spaces",
+    "goldens",
+    "zero_code",
+    "repro",
+    "artifacts",
+    "annotations",
+)
+
+
+def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
+    """Not by ``pytest_plugins``, for each name of which pytest reads every installed package."""
+    for feature in _FEATURES:
+        pluginmanager.register(importlib.import_module(f"{__name__}.{feature}"))

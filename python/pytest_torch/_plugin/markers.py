@@ -15,12 +15,24 @@ T = TypeVar("T")
 def applied(marker: pytest.Mark, function: Callable[..., T]) -> T:
     """Calls the function with the marker's arguments. Wrong ones are an error of that test."""
     with bad_arguments_of(marker):
-        try:
-            inspect.signature(function).bind(*marker.args, **marker.kwargs)
-        except TypeError as error:
-            names = ", ".join(inspect.signature(function).parameters) or "no arguments"
-            raise ValueError(f"{error}; it takes {names}") from None
-        return function(*marker.args, **marker.kwargs)
+        return call(marker, function)
+
+
+def call(marker: pytest.Mark, function: Callable[..., T]) -> T:
+    try:
+        inspect.signature(function).bind(*marker.args, **marker.kwargs)
+    except TypeError as error:
+        names = ", ".join(inspect.signature(function).parameters) or "no arguments"
+        raise ValueError(f"{error}; it takes {names}") from None
+    return function(*marker.args, **marker.kwargs)
+
+
+def deselect(
+    config: pytest.Config, items: list[pytest.Item], unwanted: Callable[[pytest.Item], bool]
+) -> None:
+    if dropped := dict.fromkeys(filter(unwanted, items)):
+        config.hook.pytest_deselected(items=list(dropped))
+        items[:] = [item for item in items if item not in dropped]
 
 
 @contextlib.contextmanager

@@ -69,12 +69,11 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         parts = [device if part == own else part for part in parameters[:-1].split("-")]
         return nodeid in (item.nodeid, f"{base}[{'-'.join(parts)}]")
 
-    if not (kept := [item for item in items if is_replayed(item)]):
+    if not any(map(is_replayed, items)):
         raise pytest.UsageError(
             f"--torch-repro: its test {nodeid} was not collected; run from the same root folder"
         )
-    config.hook.pytest_deselected(items=[item for item in items if not is_replayed(item)])
-    items[:] = kept
+    markers.deselect(config, items, lambda item: not is_replayed(item))
 
 
 @pytest.hookimpl(hookwrapper=True)

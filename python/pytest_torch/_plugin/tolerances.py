@@ -12,11 +12,6 @@ import pytest
 from pytest_torch._core.tolerances import Layer, applied, parse_layer
 from pytest_torch._plugin import markers
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
-
 _TABLE = "[tool.pytest_torch.tolerance]"
 
 
@@ -52,6 +47,11 @@ def _torch_tolerance(request: pytest.FixtureRequest) -> Iterator[None]:
 
 def _read_layer(path: Path) -> Layer:
     """A misspelt table is an error: ignoring it would run the tests under other tolerances."""
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+
     tools = tomllib.loads(path.read_text(encoding="utf-8-sig")).get("tool", {})
     for name in tools:
         if name != "pytest_torch" and name.lower().replace("-", "_") == "pytest_torch":

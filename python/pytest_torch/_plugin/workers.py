@@ -15,7 +15,7 @@ from pytest_torch._core.tolerances import non_negative
 from pytest_torch._plugin import markers
 from pytest_torch._plugin.devices import requested_devices_key
 
-_VISIBLE = "CUDA_VISIBLE_DEVICES"
+VISIBLE = "CUDA_VISIBLE_DEVICES"
 _THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
 _SHARERS = "PYTEST_TORCH_GPU_SHARERS"
 _USABLE_MEMORY = 0.95
@@ -59,15 +59,14 @@ def pytest_xdist_setupnodes(config: pytest.Config, specs: Sequence[Any]) -> None
     workers = [spec for spec in specs if spec.popen]
     gpus = _gpus_to_deal(config)
     divide = config.getoption("--torch-num-threads") == "auto" and not any(map(os.getenv, _THREADS))
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     for number, spec in enumerate(workers):
         # The specs of `-n` share one dict.
         spec.env = {**spec.env, _SHARERS: str(len(workers))}
         if gpus:
-            spec.env[_VISIBLE] = gpus[number % len(gpus)]
+            spec.env[VISIBLE] = gpus[number % len(gpus)]
             spec.env[_SHARERS] = str(len(workers[number % len(gpus) :: len(gpus)]))
         if divide:
-            spec.env |= dict.fromkeys(_THREADS, str(max(1, (cores or 1) // len(workers))))
+            spec.env |= dict.fromkeys(_THREADS, str(max(1, len(usable_cores()) // len(workers))))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -98,19 +97,25 @@ def _torch_gpu_exclusive(request: pytest.FixtureRequest) -> Iterator[None]:
     if kind == "cpu":
         yield
         return
-    visible = dict(enumerate(_visible_gpus() or ())) if kind == "cuda" else {}
+    visible = dict(enumerate(visible_gpus() or ())) if kind == "cuda" else {}
     with lock_named(f"{kind}:{visible.get(int(index or 0), index or 0)}", timeout):
         yield
 
 
-def _visible_gpus() -> list[str] | None:
-    listed = os.environ.get(_VISIBLE)
+def usable_cores() -> list[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+def visible_gpus() -> list[str] | None:
+    listed = os.environ.get(VISIBLE)
     return None if listed is None else [gpu.strip() for gpu in listed.split(",") if gpu.strip()]
 
 
 def _gpus_to_deal(config: pytest.Config) -> list[str]:
     """Indices count among the visible devices, as torch's do."""
-    choice, visible = config.getoption("--torch-xdist-gpus"), _visible_gpus()
+    choice, visible = config.getoption("--torch-xdist-gpus"), visible_gpus()
     by_index = any(":" in device for device in config.stash[requested_devices_key])
     if choice == "none" or (choice == "auto" and by_index):
         return []
@@ -118,7 +123,7 @@ def _gpus_to_deal(config: pytest.Config) -> list[str]:
         indices = [int(index) for index in choice.split(",")]
         if visible is not None and max(indices) >= len(visible):
             raise pytest.UsageError(
-                f"--torch-xdist-gpus={choice}, but {_VISIBLE} has {len(visible)}"
+                f"--torch-xdist-gpus={choice}, but {VISIBLE} has {len(visible)}"
             )
         return [visible[index] if visible else str(index) for index in indices]
     if visible is None and shutil.which("nvidia-smi"):

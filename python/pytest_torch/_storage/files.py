@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from pytest_torch._core.messages import raised
@@ -42,11 +43,12 @@ def save(content: Any, path: Path) -> None:
         torch.save(content, file)
 
 
-def load(path: Path, what: str, remedy: str, **options: Any) -> Any:
+def load(path: Path, what: str, remedy: str, with_numpy: bool = False, **options: Any) -> Any:
     """``what`` and ``remedy`` go into the error for a file that cannot be read."""
     refuse_pointer(path, what)
     try:
-        return torch.load(path, **{"map_location": "cpu", "weights_only": True, **options})
+        with _allowing_numpy() if with_numpy else contextlib.nullcontext():
+            return torch.load(path, **{"map_location": "cpu", "weights_only": True, **options})
     except Exception as error:
         # Torch's own text is mostly advice to unpickle without restriction.
         refused = re.search(r"Unsupported global: GLOBAL (\S+)", str(error))
@@ -76,3 +78,17 @@ def storable(leaf: Any) -> Any:
     if type(copied) is not torch.Tensor:
         raise TypeError(f"a {type(leaf).__name__} could not be loaded safely; pass a plain tensor")
     return copied
+
+
+def _allowing_numpy() -> contextlib.AbstractContextManager[Any]:
+    """Numeric arrays only, as in the state of NumPy's generator. Torch allows this from 2.5."""
+    if not hasattr(torch.serialization, "safe_globals"):
+        return contextlib.nullcontext()
+    makers: list[Any] = [np.zeros(1).__reduce__()[0], np.float64().__reduce__()[0]]
+    renamed = [
+        (maker, f"numpy.{core}.multiarray.{maker.__name__}")
+        for maker in makers
+        for core in ("core", "_core")
+    ]
+    dtypes = {type(np.dtype(code)) for code in "?bBhHiIlLqQefd"}
+    return torch.serialization.safe_globals([*renamed, np.ndarray, np.dtype, *dtypes])

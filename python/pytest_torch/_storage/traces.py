@@ -10,6 +10,7 @@ from typing import Any
 
 import safetensors.torch
 import torch
+from torch.utils import dlpack
 
 from pytest_torch._kernels.memory import dtype_name
 from pytest_torch._storage import files
@@ -36,6 +37,7 @@ class Call:
     is_layer: bool
     started: int
     calls_others: bool = False
+    makes_nan: bool = False
     tensors: dict[str, dict[str, Any]] = field(
         default_factory=lambda: collections.defaultdict(dict)
     )
@@ -46,10 +48,7 @@ class Call:
 
     def ancestors(self) -> list[Call]:
         """The nearest first."""
-        found, call = [], self
-        while call.parent:
-            found.append(call := call.parent)
-        return found
+        return [self.parent, *self.parent.ancestors()] if self.parent else []
 
 
 @dataclass
@@ -94,9 +93,9 @@ def write(trace: Trace, path: Path) -> None:
         "calls": calls,
         "weights": {name: shape for name, (shape, _) in trace.weights.items()},
     }
-    # Spilled tensors are parts of one storage, which safetensors takes for sharing.
+    # An arena's tensors are parts of one storage, which safetensors takes for sharing.
     separate = {
-        key: torch.from_dlpack(t.cpu())
+        key: dlpack.from_dlpack(t.cpu())
         if t.storage_offset() or t.untyped_storage().nbytes() > t.nbytes
         else t
         for key, t in tensors.items()

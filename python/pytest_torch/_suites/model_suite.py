@@ -23,7 +23,9 @@ from pytest_torch._checks.parity.onnx import assert_onnx_parity
 from pytest_torch._checks.parity.torchscript import assert_torchscript_parity
 from pytest_torch._checks.roundtrip import assert_checkpoint_roundtrip
 from pytest_torch._checks.specs import assert_output_spec
+from pytest_torch._checks.training import gradients, learning
 from pytest_torch._core.arguments import chosen, several
+from pytest_torch._spaces.cases import Case, Parameters
 from pytest_torch._storage.recording import record_repro
 from pytest_torch._suites import configs
 from pytest_torch._tensors.batches import MakeTensor
@@ -42,6 +44,13 @@ CHECKS = {
     "output_spec": ("output_spec",),
     "checkpoint": ("checkpoint_roundtrip",),
     "layouts": ("layout_invariance",),
+    "frozen": ("frozen",),
+    "training": (
+        "gradients_finite",
+        "all_params_receive_grad",
+        "loss_decreases",
+        "overfits_one_batch",
+    ),
 }
 
 _DEFAULT_OPTIONS: dict[str, dict[str, Any]] = {
@@ -59,9 +68,11 @@ class ModelSuite:
         check_options: Keywords for a test's check, by the test's name without ``test_``.
         dynamic_batch: Whether exports free the batch size, and also run half the batch.
         output_spec: For the ``output_spec`` check, with ``B`` bound to the batch size.
+        frozen: Patterns of the parameters that training must leave alone.
         configs: Config objects, or paths of JSON or YAML files.
         config_overrides: Values by dotted key, set on a copy of each config.
         config: The config of the running test.
+        parameters: Those of the running case, under ``torch_parameterize``.
     """
 
     CHECKS: ClassVar[Mapping[str, tuple[str, ...]]] = CHECKS
@@ -70,9 +81,11 @@ class ModelSuite:
     check_options: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     dynamic_batch: ClassVar[bool] = False
     output_spec: ClassVar[Any] = None
+    frozen: ClassVar[Sequence[str]] = ()
     configs: ClassVar[Sequence[Any]] = ()
     config_overrides: ClassVar[Mapping[str, Any]] = {}
     config: Any = None
+    parameters: Parameters = Parameters({})
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -91,6 +104,14 @@ class ModelSuite:
     def make_inputs(self, make_tensor: MakeTensor) -> Any:
         """A tensor, a tuple of positional arguments or a dict of keywords."""
         raise NotImplementedError(f"{type(self).__name__} must define make_inputs(make_tensor)")
+
+    def loss(self, output: Any, inputs: Any) -> torch.Tensor:
+        """A scalar, for the ``training`` and ``frozen`` checks."""
+        raise NotImplementedError(f"{type(self).__name__} must define loss(output, inputs)")
+
+    def frozen_parameters(self) -> Sequence[str]:
+        """`frozen`, unless you override this to choose by the config."""
+        return self.frozen
 
     def load_config(self, source: Any) -> Any:
         """Parse a JSON or YAML file, and pass anything else through.
@@ -163,6 +184,33 @@ class ModelSuite:
     def test_layout_invariance(self, make_tensor: MakeTensor, torch_device: str) -> None:
         self._run("layout_invariance", assert_layout_invariant, make_tensor, torch_device)
 
+    def test_frozen(self, make_tensor: MakeTensor, torch_device: str) -> None:
+        if not (patterns := self.frozen_parameters()):
+            pytest.skip("no parameter is declared frozen")
+        check = functools.partial(learning.assert_frozen, params=patterns)
+        self._train("frozen", check, make_tensor, torch_device)
+
+    def test_gradients_finite(self, make_tensor: MakeTensor, torch_device: str) -> None:
+        self._train(
+            "gradients_finite", gradients.assert_gradients_finite, make_tensor, torch_device
+        )
+
+    def test_all_params_receive_grad(self, make_tensor: MakeTensor, torch_device: str) -> None:
+        self._train(
+            "all_params_receive_grad",
+            gradients.assert_all_params_receive_grad,
+            make_tensor,
+            torch_device,
+        )
+
+    def test_loss_decreases(self, make_tensor: MakeTensor, torch_device: str) -> None:
+        self._train("loss_decreases", learning.assert_loss_decreases, make_tensor, torch_device)
+
+    def test_overfits_one_batch(self, make_tensor: MakeTensor, torch_device: str) -> None:
+        self._train(
+            "overfits_one_batch", learning.assert_overfits_one_batch, make_tensor, torch_device
+        )
+
     @classmethod
     def _validate(cls) -> None:
         if not chosen("check", cls.checks, CHECKS) and not cls._has_own_tests():
@@ -171,6 +219,8 @@ class ModelSuite:
         chosen("key of check_options", list(cls.check_options), tests)
         if "output_spec" in several(cls.checks) and cls.output_spec is None:
             raise ValueError("the output_spec check needs an output_spec")
+        if {"training", "frozen"} & {*several(cls.checks)} and cls.loss is ModelSuite.loss:
+            raise ValueError("the training and frozen checks need a loss(output, inputs) method")
         if "configs" in vars(cls) and not cls.configs:
             raise ValueError("configs is empty, so nothing would be tested; did a glob find none?")
 
@@ -189,7 +239,8 @@ class ModelSuite:
         return name in tests and getattr(cls, name) is getattr(ModelSuite, name)
 
     @pytest.fixture(autouse=True)
-    def _suite_setup(self, torch_seed: int, model_config: Any) -> None:
+    def _suite_setup(self, torch_seed: int, model_config: Any, _torch_case: Case | None) -> None:
+        self.parameters = _torch_case.parameters if _torch_case else self.parameters
         self.config = model_config if self.configs else self.config
 
     def _build(self, make_tensor: MakeTensor, device: str) -> tuple[torch.nn.Module, Any]:
@@ -201,6 +252,11 @@ class ModelSuite:
     def _run(self, test: str, check: Callable[..., Any], make: MakeTensor, device: str) -> None:
         __tracebackhide__ = True
         check(*self._build(make, device), **self.options(test))
+
+    def _train(self, test: str, check: Callable[..., Any], make: MakeTensor, device: str) -> None:
+        __tracebackhide__ = True
+        model, inputs = self._build(make, device)
+        check(model.train(), inputs, lambda out: self.loss(out, inputs), **self.options(test))
 
     def _exported(self, check: Callable[..., Any], model: Any, inputs: Any, **options: Any) -> None:
         __tracebackhide__ = True

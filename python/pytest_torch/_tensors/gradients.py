@@ -12,6 +12,7 @@ import torch
 from pytest_torch._core import messages
 from pytest_torch._core.options import Options
 from pytest_torch._core.records import TensorDiff
+from pytest_torch._core.tolerances import CHECK_DEFAULTS
 from pytest_torch._kernels.memory import dtype_name
 from pytest_torch._kernels.meter import Meter
 from pytest_torch._tensors import pipeline, values
@@ -73,15 +74,12 @@ def compare_at_scale(
     for entry in pair_by_path(actual, dense):
         own = options
         if not entry.problem:
-            rule = options.rule(
-                *map(dtype_name, (entry.actual.dtype, entry.expected.dtype)),
-                entry.actual.device.type,
-            )
-            floor = 8 * max(rounding, roundoff(entry.actual.dtype, entry.expected.dtype))
+            ours, theirs = entry.actual.dtype, entry.expected.dtype
+            rule = options.rule(dtype_name(ours), dtype_name(theirs), entry.actual.device.type)
+            floor = 8 * max(rounding, roundoff(ours, theirs))
             rtol = max(rule.rtol, floor) if options.rtol is None else rule.rtol
             scaled = rtol * max(peaks[str(entry.path)], least)
-            own = dataclasses.replace(
-                options, rtol=rtol, atol=rule.atol if options.atol is not None else scaled
-            )
+            given = options.atol is not None or rule.atol != CHECK_DEFAULTS[str(options.check)].atol
+            own = dataclasses.replace(options, rtol=rtol, atol=rule.atol if given else scaled)
         diffs += pipeline.compare([entry], own, detailed=messages.MAX_ITEMS - len(diffs))
     return diffs

@@ -18,6 +18,7 @@ from pytest_torch._tensors.holders import ARRAYS, ATOMS
 from pytest_torch._tensors.models import float_dtype, model_device
 from pytest_torch._tensors.nodes import read_iterator
 from pytest_torch._tensors.trees import ROOT, leaves, walk
+from pytest_torch._tensors.wrappers import resharding
 
 Model = Callable[..., Any]
 
@@ -28,9 +29,13 @@ _OTHER_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 
 def run_forward(model: Model, inputs: Any) -> Any:
     """In inference mode, on a copy of the inputs."""
-    own = copy_inputs(inputs)
-    with torch.inference_mode():
-        return call(model, own)
+    return infer(model, copy_inputs(inputs))
+
+
+def infer(model: Model, inputs: Any) -> Any:
+    """A sharded model would keep the inference tensors that it gathers, and never train again."""
+    with resharding(model) as sharded, torch.no_grad() if sharded else torch.inference_mode():
+        return call(model, inputs)
 
 
 def reference_output(model: Model, inputs: Any) -> Any:
@@ -63,6 +68,11 @@ def snapshot(output: Any) -> Any:
     """A copy that stays as it is when the model reuses its buffers or its cache."""
     with torch.inference_mode():
         return _rebuild(output, ROOT, lambda path, array: _clone(array))
+
+
+def plain_copy(tree: Any) -> Any:
+    """With the values of sparse and sharded tensors whole, and with no history."""
+    return map_tensors(tree, lambda tensor: values.dense(tensor).detach().clone())
 
 
 def map_arrays(tree: Any, change: Callable[[Path, Any], Any], root: str = INPUTS) -> Any:

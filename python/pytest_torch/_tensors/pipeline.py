@@ -155,6 +155,9 @@ class _Comparison:
         if problem and (actual.is_meta or expected.is_meta):
             return self.add_problem(path, problem)
 
+        if not problem and self._shards_agree(actual, expected):
+            return None
+
         ordinary = values.is_ordinary(actual) and values.is_ordinary(expected)
         if not ordinary:
             actual, expected = values.readable(actual, path), values.readable(expected, path)
@@ -179,6 +182,25 @@ class _Comparison:
         if self._converted > _MAX_CONVERTED_ELEMENTS:
             self._flush()
             self._batch, self._queue, self._converted = dispatch.Batch(), [], 0
+
+    def _shards_agree(self, actual: Any, expected: Any) -> bool:
+        """Two DTensors that are laid out alike are gathered only if some rank finds a mismatch."""
+        if (
+            self._mask
+            or self._with_passing
+            or not all(map(values.is_distributed, (actual, expected)))
+        ):
+            return False
+        ours, theirs = ((t.device_mesh, t.placements, t.shape) for t in (actual, expected))
+        if ours != theirs or any(placement.is_partial() for placement in actual.placements):
+            return False
+        shards = Entry("", actual.to_local(), expected.to_local())
+        found = torch.tensor(
+            len(compare([shards], self._options, detailed=0)), device=actual.device
+        )
+        for dim in range(actual.device_mesh.ndim):
+            torch.distributed.all_reduce(found, group=actual.device_mesh.get_group(dim))
+        return not found
 
     def _rule(self, actual: torch.dtype, expected: torch.dtype, device: torch.device) -> Rule:
         key = actual, expected, device

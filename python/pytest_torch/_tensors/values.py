@@ -53,6 +53,19 @@ def is_ordinary(tensor: Any) -> bool:
     )
 
 
+def is_distributed(tensor: Any) -> bool:
+    """Whether it is a DTensor. To read one whole, every rank must be making the same check."""
+    return isinstance(tensor, torch.Tensor) and hasattr(type(tensor), "full_tensor")
+
+
+def laid_out_like(whole: torch.Tensor, other: Any) -> Any:
+    if not is_distributed(other):
+        return whole
+    from torch.distributed.tensor import distribute_tensor
+
+    return distribute_tensor(whole, other.device_mesh, other.placements)
+
+
 def as_tensor(array: Any) -> torch.Tensor:
     return arrays.to_tensor(array) if isinstance(array, np.ndarray) else array
 
@@ -78,7 +91,7 @@ def readable(tensor: torch.Tensor, path: Path) -> torch.Tensor:
     if tensor.is_nested:
         return tensor
     cls = type(tensor)
-    if hasattr(cls, "full_tensor"):  # A DTensor: every rank must be making the same check.
+    if is_distributed(tensor):
         return readable(tensor.full_tensor(), path)  # type: ignore[attr-defined]
     if cls not in PLAIN_TYPES:
         if cls.dequantize is not torch.Tensor.dequantize:

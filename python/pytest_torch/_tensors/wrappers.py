@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -34,6 +35,20 @@ def plain_buffers(model: nn.Module) -> dict[str, torch.Tensor]:
     return _renamed(model, model.named_buffers())
 
 
+@contextlib.contextmanager
+def resharding(model: Any) -> Iterator[bool]:
+    """Says whether any of it is under ``fully_shard``, whose root stays gathered after a forward
+    pass until a backward pass comes."""
+    fsdp = getattr(sys.modules.get("torch.distributed.fsdp"), "FSDPModule", ())
+    parts = model.modules() if fsdp and isinstance(model, nn.Module) else ()
+    sharded: list[Any] = [part for part in parts if isinstance(part, fsdp)]
+    try:
+        yield bool(sharded)
+    finally:
+        for part in sharded:
+            part.reshard()
+
+
 def is_compiled(model: nn.Module) -> bool:
     return any(
         "_orig_mod" in part._modules
@@ -44,7 +59,7 @@ def is_compiled(model: nn.Module) -> bool:
     )
 
 
-def eagerly() -> contextlib.AbstractContextManager[Any]:
+def eagerly() -> Any:
     """Compiled code would skip new hooks, or try to trace them."""
     if "torch._dynamo" in sys.modules and torch.__version__ >= "2.6":
         return torch.compiler.set_stance("force_eager")

@@ -15,7 +15,7 @@ from pytest_torch._checks.divergence.isolation import Isolation, Outline
 from pytest_torch._checks.divergence.judging import Judge
 from pytest_torch._checks.divergence.pairing import Pairing
 from pytest_torch._checks.divergence.recorded import Comparison, record
-from pytest_torch._checks.divergence.report import DivergenceReport
+from pytest_torch._checks.divergence.report import DivergenceReport, shown
 from pytest_torch._checks.divergence.watching import Subject, activations, undisturbed
 from pytest_torch._core import settings
 from pytest_torch._core.messages import listed
@@ -124,6 +124,10 @@ def _add_notes(report: DivergenceReport, run: Comparison | Isolation) -> None:
         report.notes.append(
             f"No layers pair up by name: the reference has {listed(theirs, 3) or 'none'}, and the "
             f"candidate {listed([call.name for call in ours], 3) or 'none'}. Pass module_map."
+        )
+    if call := next((call for call in run.pairing.calls if call.makes_nan), None):
+        report.notes.append(
+            f"The reference itself has NaN from {shown(call.name)!r} on, and NaN agrees with NaN."
         )
     if skipped := [layer for layer in report.layers if layer.note and not layer.diverged]:
         report.notes.append(

@@ -54,6 +54,8 @@ def record(
 
     with contextlib.closing(Arena(budget_mb)) as arena:
         (recording := Recording(subject)).run()
+    for call in recording.calls:
+        call.makes_nan = any(arena.measures(t).nans for t in call.tensors[OUTPUTS].values())
     return traces.Trace(recording.calls, float_dtype(subject.model), bool(subject.loss_fn))
 
 

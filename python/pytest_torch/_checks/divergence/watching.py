@@ -20,7 +20,13 @@ from pytest_torch._tensors.models import buffers_kept, gradients_kept
 from pytest_torch._tensors.nodes import is_cache
 from pytest_torch._tensors.rng import rng_kept
 from pytest_torch._tensors.trees import walk
-from pytest_torch._tensors.wrappers import eagerly, plain_modules, plain_parameters, unwrapped
+from pytest_torch._tensors.wrappers import (
+    eagerly,
+    plain_modules,
+    plain_parameters,
+    resharding,
+    unwrapped,
+)
 
 Tensors = dict[str, torch.Tensor]
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
@@ -94,6 +100,7 @@ class Watch:
         with contextlib.ExitStack() as scopes:
             scopes.enter_context(undisturbed(subject.model, grad=bool(subject.loss_fn)))
             scopes.enter_context(eagerly())
+            scopes.enter_context(resharding(subject.model))
             for name, part in subject.modules.items():
                 if name != subject.root and not isinstance(part, torch.jit.ScriptModule):
                     before, after = (functools.partial(f, name) for f in (self._enter, self._leave))

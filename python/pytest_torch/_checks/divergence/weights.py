@@ -44,7 +44,7 @@ def differences(candidate: nn.Module, reference: nn.Module) -> list[str]:
 def differences_from_samples(candidate: nn.Module, recorded: Samples, name: str) -> list[str]:
     prefix = f"{name}." if name else ""
     theirs = {k.removeprefix(prefix): v for k, v in recorded.items() if k.startswith(prefix)}
-    lines = []
+    lines: list[str] = []
     for path, tensor, stored, problem in pair_by_path(state_of(candidate), theirs):
         if problem:
             lines += _described([Entry(path, None, None, problem)])

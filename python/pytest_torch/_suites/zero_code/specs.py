@@ -12,6 +12,7 @@ DEFAULT_CHECKS = {
     "contract": "test_inference_contract",
     "invariance": "test_invariance",
     "checkpoint": "test_checkpoint_roundtrip",
+    "gradients": "test_gradients_finite",
 }
 CHECKS = DEFAULT_CHECKS | {"export": "test_export_parity", "compile": "test_compile_parity"}
 

@@ -13,11 +13,13 @@ import torch
 
 from pytest_torch._checks.compilation import assert_compile_parity
 from pytest_torch._checks.contract import CheckResult, check_inference_contract
+from pytest_torch._checks.divergence.watching import activations
 from pytest_torch._checks.invariance.layouts import assert_layout_invariant
 from pytest_torch._checks.invariance.leaks import assert_causal, assert_mask_invariant
 from pytest_torch._checks.invariance.padding import assert_padding_invariant
 from pytest_torch._checks.parity.export import assert_export_parity
 from pytest_torch._checks.roundtrip import assert_checkpoint_roundtrip
+from pytest_torch._checks.training.gradients import assert_gradients_finite
 from pytest_torch._core.errors import NotApplicable
 from pytest_torch._core.messages import listed, raised
 from pytest_torch._integrations import hf_inputs
@@ -27,6 +29,7 @@ from pytest_torch._suites.zero_code.inputs import inputs_for
 from pytest_torch._suites.zero_code.specs import ModelSpec, parse_inputs
 from pytest_torch._tensors.batches import seeded_batches
 from pytest_torch._tensors.inputs import input_tensors
+from pytest_torch._tensors.models import gradients_kept
 
 _TOLERANCE: dict[str, Any] = {"rtol": 1e-4, "atol": 1e-4}
 _PRONE_TO_ROUNDING = ("batch_invariance", "device_parity")
@@ -118,6 +121,21 @@ def test_invariance(subject: Subject) -> None:
 def test_checkpoint_roundtrip(subject: Subject) -> None:
     options = {"model": subject.model, **_TOLERANCE}
     assert_checkpoint_roundtrip(subject.build_another, subject.inputs, **options)
+
+
+def test_gradients_finite(subject: Subject) -> None:
+    def loss(output: Any) -> torch.Tensor:
+        tensors = [
+            t for t in activations(output, "output").values() if t.requires_grad and t.numel()
+        ]
+        if not tensors:
+            pytest.skip("no output depends on a trainable parameter")
+        return torch.stack([t.abs().float().square().mean() for t in tensors]).sum()
+
+    # cuDNN's recurrent layers have no backward pass in eval mode.
+    recurrent = any(isinstance(part, torch.nn.RNNBase) for part in subject.model.modules())
+    with gradients_kept(subject.model), torch.backends.cudnn.flags(enabled=not recurrent):
+        assert_gradients_finite(subject.model, subject.inputs, loss)
 
 
 def test_export_parity(subject: Subject) -> None:

@@ -1,0 +1,1 @@
+"""Checks across the ranks of ``torch.distributed``."""

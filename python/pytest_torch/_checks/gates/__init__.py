@@ -1,0 +1,1 @@
+"""Release gates: metrics and speed against their recorded baselines."""

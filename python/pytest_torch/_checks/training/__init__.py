@@ -1,0 +1,1 @@
+"""Checks of gradients, of learning, and of the training loop."""

@@ -1,0 +1,1 @@
+"""Parameter spaces: one test as many cases. Nothing here imports torch."""
