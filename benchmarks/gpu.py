@@ -14,6 +14,7 @@ import torch
 import harness
 from harness import Action, failing, judged, median_seconds
 from pytest_torch import assert_finite, assert_outputs_close, compare_outputs
+from pytest_torch._kernels.meter import Meter
 from pytest_torch._tensors.devices import describe_backend
 
 OPERAND_BYTES = 2**30
@@ -40,6 +41,11 @@ def copy_seconds(runtime: Any, source: torch.Tensor) -> float:
     return median_seconds({"copy": copies}, rounds=7)["copy"] / count
 
 
+def captured(actual: torch.Tensor, expected: Any, copy: Any) -> object:
+    meter = Meter()
+    return meter[meter.add(actual, expected, copy=copy)]
+
+
 def large(device: str, dtype: torch.dtype) -> dict[str, str]:
     runtime = getattr(torch, device)
     pair = harness.close_pair((OPERAND_BYTES // dtype.itemsize // WIDTH, WIDTH), dtype, device)
@@ -52,6 +58,8 @@ def large(device: str, dtype: torch.dtype) -> dict[str, str]:
         "Transposed": partial(assert_outputs_close, actual.t().contiguous().t(), expected),
         "`assert_finite` on both": partial(assert_finite, pair),
         "`compare_outputs`": partial(compare_outputs, *pair),
+        "Capture of one, with its copy": partial(captured, actual, None, torch.empty_like(actual)),
+        "Capture of both": partial(captured, actual, expected, None),
     }
     rival = partial(torch.testing.assert_close, *pair)
     copy = copy_seconds(runtime, expected)

@@ -129,7 +129,7 @@ def check_metrics(
 
 
 def comparability_problems(baseline: Mapping[str, Any], current: Mapping[str, Any]) -> list[str]:
-    """How two provenances differ in what was evaluated. Another checkpoint is no such difference."""
+    """How two provenances differ in what was evaluated. Another checkpoint does not count."""
     old, new = (as_json(getattr(one, "provenance", one) or {}) for one in (baseline, current))
     pairs = {
         name: (old[name], new[name])

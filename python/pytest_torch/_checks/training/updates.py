@@ -168,7 +168,7 @@ def _weight_diffs(actual: Update, expected: Update, options: Options) -> Iterato
 @contextlib.contextmanager
 def _without_dropout(model: nn.Module) -> Iterator[None]:
     """Also where it is a function call, drops whole layers, or is part of an attention."""
-    attend = nn.functional.scaled_dot_product_attention
+    attend: Any = nn.functional.scaled_dot_product_attention
 
     def attend_to_all(*args: Any, **kwargs: Any) -> Any:
         if len(args) > 4:
