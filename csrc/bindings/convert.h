@@ -113,11 +113,15 @@ void capture(Backend backend, const py::tuple& work) {
 
 template <class Backend>
 void bootstrap(Backend backend, const py::tuple& work) {
-  const auto count = work[2].cast<uint32_t>(), resamples = work[3].cast<uint32_t>();
+  const auto count = work[3].cast<uint32_t>(), resamples = work[4].cast<uint32_t>();
   if (!count || !resamples) throw py::value_error("there is nothing to resample");
-  const Bootstrap job = {
-      to_pointer<int64_t>(work[0]), to_pointer<int64_t>(work[1]), count, resamples,
-      work[4].cast<uint64_t>(),     (0 - count) % count};
+  const Bootstrap job = {to_pointer<int64_t>(work[0]),
+                         to_pointer<int64_t>(work[1]),
+                         to_pointer<int64_t>(work[2]),
+                         count,
+                         resamples,
+                         work[5].cast<uint64_t>(),
+                         (0 - count) % count};
   const py::gil_scoped_release release;
   backend.bootstrap(job);
 }

@@ -32,16 +32,19 @@ PT_INLINE void philox(V (&words)[4], uint64_t key) {
 // `count` makes it an index, and the few words that would bias that are drawn again (Lemire, 2019).
 struct Bootstrap {
   const int64_t* values;
-  int64_t* sums;  // One for each resample.
+  const int64_t* draws;  // How many each resample takes.
+  int64_t* sums;
   uint32_t count, resamples;
   uint64_t seed;
   uint32_t least_unbiased;  // 2^32 mod count.
 
-  PT_INLINE uint32_t blocks() const { return static_cast<uint32_t>(ceil_div(count, 4)); }
+  PT_INLINE uint32_t blocks(uint32_t resample) const {
+    return static_cast<uint32_t>(ceil_div(draws[resample], 4));
+  }
 
   PT_INLINE int64_t sum_block(uint32_t resample, uint32_t block) const {
     int64_t sum = 0;
-    uint32_t wanted = (1u << smaller(count - 4 * block, 4u)) - 1;
+    uint32_t wanted = (1u << smaller<int64_t>(draws[resample] - 4 * block, 4)) - 1;
     for (uint64_t attempt = 0; wanted; ++attempt) {
       uint64_t words[4] = {block, resample, attempt, 0};
       philox(words, seed);

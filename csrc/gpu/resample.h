@@ -15,7 +15,7 @@ struct Resample {
   PT_INLINE void operator()(const Group& group) const {
     for (uint32_t resample = group.index(); resample < job.resamples; resample += groups) {
       Sum sum;
-      for (uint32_t block = group.thread(); block < job.blocks(); block += kGroupSize) {
+      for (uint32_t block = group.thread(); block < job.blocks(resample); block += kGroupSize) {
         sum.value += job.sum_block(resample, block);
       }
       sum = merge_group(group, sum);

@@ -5,6 +5,7 @@ import functools
 import pytest
 import torch
 
+from pytest_torch._kernels import bootstrap
 from pytest_torch._kernels.bootstrap import resampled_means
 
 SEED = 2**40 + 7
@@ -41,7 +42,8 @@ def test_the_definition_is_philox():
 
 
 @pytest.mark.parametrize("count", [1, 2, 7, 512, 1027, 200_003])
-def test_draws(module_device, count):
+def test_draws(module_device, count, monkeypatch):
+    monkeypatch.setattr(bootstrap, "PART_SIZE", 2**18)  # Large enough for biased words to occur.
     means = resampled_means(torch.arange(count).double(), 3, SEED, module_device)
     assert means.tolist() == [indices(count, resample)[0] / count for resample in range(3)]
     assert count < 200_000 or any(indices(count, resample)[1] for resample in range(3))
@@ -55,3 +57,15 @@ def test_threads_and_scale_change_nothing(module_device, set_threads, value):
     set_threads(3)
     assert torch.equal(resampled_means(values, 50, 0, module_device), alone)
     assert float(alone.mean()) == pytest.approx(0.75 * value, rel=0.01, abs=0)
+
+
+def test_parts_keep_the_spread_of_the_whole(module_device, monkeypatch):
+    """Sorted values, whose spread is mostly between the parts."""
+    monkeypatch.setattr(bootstrap, "PART_SIZE", 600)
+    values = torch.arange(1500).double()
+    means = resampled_means(values, 600, SEED, module_device)
+    error = float(values.std()) / 1500**0.5
+    assert float(means.mean()) == pytest.approx(749.5, abs=3 * error / 600**0.5)
+    assert float(means.std()) == pytest.approx(error, rel=0.1)
+    monkeypatch.setattr(bootstrap, "native_backend", lambda device: None)
+    assert torch.equal(resampled_means(values, 600, SEED, module_device), means)

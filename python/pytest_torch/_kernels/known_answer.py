@@ -57,9 +57,9 @@ def verify(backend: NativeBackend) -> None:
         same_bits = copy.cpu().view(torch.int32).equal(actual.view(-1).view(torch.int32))
         _require(same_bits and torch.allclose(result.cpu(), measures), "capture")
 
-    integers = expected.view(-1).long()
-    resampled = backend.bootstrap(integers.to(backend.device), 3, 1).cpu()
-    _require(resampled.equal(portable_bootstrap.resampled_sums(integers, 3, 1)), "bootstrap")
+    integers, draws = expected.view(-1).long(), torch.tensor([0, 7, 2050], device="cpu")
+    resampled = backend.bootstrap(integers.to(backend.device), draws.to(backend.device), 1).cpu()
+    _require(resampled.equal(portable_bootstrap.resampled_sums(integers, draws, 1)), "bootstrap")
 
 
 def _place(pair: Pair, backend: NativeBackend) -> tuple[Job, Pair]:

@@ -57,9 +57,9 @@ class NativeBackend(abc.ABC):
         address = 0 if copy is None else copy.data_ptr()
         self._call(self.module.capture, (job, address, result.data_ptr()))
 
-    def bootstrap(self, values: torch.Tensor, resamples: int, seed: int) -> torch.Tensor:
-        sums = values.new_empty(resamples)
-        work = values.data_ptr(), sums.data_ptr(), len(values), resamples, seed
+    def bootstrap(self, values: torch.Tensor, draws: torch.Tensor, seed: int) -> torch.Tensor:
+        sums = torch.empty_like(draws)
+        work = values.data_ptr(), draws.data_ptr(), sums.data_ptr(), len(values), len(draws), seed
         self._call(self.module.bootstrap, work)
         return sums
 

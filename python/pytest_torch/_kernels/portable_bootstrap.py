@@ -11,13 +11,13 @@ _LOW, _HALF = np.uint64(2**32 - 1), np.uint64(32)
 _BLOCKS = 2**14
 
 
-def resampled_sums(values: torch.Tensor, resamples: int, seed: int) -> torch.Tensor:
-    table, sums = values.cpu().numpy(), np.zeros(resamples, np.int64)
-    count, blocks = len(table), -(-len(table) // 4)
+def resampled_sums(values: torch.Tensor, draws: torch.Tensor, seed: int) -> torch.Tensor:
+    table, sizes, resamples = values.numpy(), draws.numpy(), len(draws)
+    count, blocks, sums = len(table), -(-int(sizes.max()) // 4), np.zeros(resamples, np.int64)
     for start in range(0, resamples * blocks, _BLOCKS):
         flat = np.arange(start, min(start + _BLOCKS, resamples * blocks), dtype=np.uint64)
         resample, block = np.divmod(flat, np.uint64(blocks))
-        wanted = 4 * block.astype(np.int64) + np.arange(4)[:, None] < count
+        wanted = 4 * block.astype(np.int64) + np.arange(4)[:, None] < sizes[resample]
         attempt = 0
         while wanted.any():
             counter = block, resample, np.full_like(block, attempt), np.zeros_like(block)
