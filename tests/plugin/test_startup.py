@@ -22,7 +22,7 @@ def test_neither_torch_nor_an_extension_is_imported(pytester):
             heavy = ("torch", "numpy", "pytest_torch._native._")
             assert not [name for name in sys.modules if name.startswith(heavy)]
     """)
-    result = pytester.runpytest_subprocess()
+    result = pytester.runpytest_subprocess("-p", "no:jaxtyping")  # That plugin imports NumPy.
     result.assert_outcomes(passed=1)
     version = importlib.metadata.version("torch")
     result.stdout.fnmatch_lines(

@@ -15,9 +15,10 @@ def github_annotation(
     file: str | None = None,
     line: int | None = None,
     level: str = "error",
+    column: int | None = None,
 ) -> str:
     """The line ``::error file=F,line=L,title=T::message``, with every part escaped."""
     one_of("level", level, ("error", "warning", "notice"))
-    given = {"file": file, "line": line, "title": title}
+    given = {"file": file, "line": line, "col": column, "title": title}
     parts = [f"{k}={str(v).translate(_IN_PROPERTY)}" for k, v in given.items() if v is not None]
     return f"::{level} {','.join(parts)}::{message.translate(_IN_MESSAGE)}"

@@ -23,6 +23,7 @@ _FEATURES = (
     "spaces",
     "goldens",
     "zero_code",
+    "shapes",
     "repro",
     "artifacts",
     "annotations",

@@ -1,0 +1,1 @@
+"""What the command and its worker both use."""

@@ -1,0 +1,1 @@
+"""Imports and calls the project's code, under the project's interpreter."""
