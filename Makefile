@@ -3,11 +3,14 @@ DEVICE ?= cuda
 
 VENV := $(CURDIR)/.venv
 SYCL := $(CURDIR)/.toolchain/sycl
+OTHER := $(CURDIR)/.toolchain/other
 INSTALL := -m pip install --quiet --disable-pip-version-check --no-build-isolation --no-deps
+SIDE_TESTS := tests/shapes tests/project
+WORKFLOWS := $(wildcard .github/workflows/* examples/*/.github/workflows/*)
 
-.PHONY: demo test test-main test-sycl lint install bench sycl-toolchain test-gpu
+.PHONY: demo test test-main test-side lint docs install bench toolchain test-gpu
 
-demo test-main test-sycl lint install bench: export PATH := $(VENV)/bin:$(PATH):$(SYCL)/bin
+demo test-main test-side lint docs install bench: export PATH := $(VENV)/bin:$(PATH):$(SYCL)/bin
 
 $(VENV)/ready: requirements-dev.txt
 	$(PYTHON) -m venv $(VENV)
@@ -28,23 +31,33 @@ lint: $(VENV)/ready
 	mypy
 	PYTHONPATH=python lint-imports
 	clang-format --dry-run --Werror csrc/*/* tests/kernels/*.cpp
+	$(if $(wildcard $(OTHER)/bin/actionlint),$(OTHER)/bin/actionlint $(WORKFLOWS))
+
+docs: $(VENV)/ready
+	mkdocs build --strict
 
 test: $(VENV)/ready
-	$(MAKE) --jobs=2 --output-sync lint install
-	$(MAKE) --jobs=2 --output-sync --keep-going test-main test-sycl
+	$(MAKE) --jobs=2 --output-sync install lint docs
+	$(MAKE) --jobs=2 --output-sync --keep-going test-main test-side
 
 test-main:
-	pytest -m "not sycl"
+	pytest -m "not sycl" $(addprefix --ignore=,$(SIDE_TESTS))
 
-# The SYCL runtime brings its own system libraries, so its tests get a process of their own.
-test-sycl:
+# On a second core. The SYCL runtime brings its own system libraries, so it gets a process of its own.
+test-side:
 	LD_LIBRARY_PATH=$(SYCL)/lib:$$LD_LIBRARY_PATH OCL_ICD_VENDORS=$(SYCL)/etc/OpenCL/vendors \
 		pytest tests/kernels -m sycl -p no:cacheprovider
+	OTHER_PYTHON=$(wildcard $(OTHER)/bin/python) pytest $(SIDE_TESTS) -p no:cacheprovider
 
 bench: install
 	python benchmarks/cpu.py
 
-sycl-toolchain: $(SYCL)/bin/icpx
+toolchain: $(SYCL)/bin/icpx $(OTHER)/bin/actionlint
+
+# Also a Python of another version, with torch but without this package, for the shape checker.
+$(OTHER)/bin/actionlint:
+	micromamba create --yes --quiet --prefix $(OTHER) --channel conda-forge \
+		actionlint python=3.13 pytorch-cpu jaxtyping
 
 $(SYCL)/bin/icpx:
 	micromamba create --yes --quiet --prefix $(SYCL) --channel conda-forge \

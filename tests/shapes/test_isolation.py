@@ -137,7 +137,7 @@ def test_the_cache_notices_imported_and_opened_files(project, monkeypatch):
     assert project.rules() == ["shape-mismatch"]
 
 
-@pytest.mark.skipif("OTHER_PYTHON" not in os.environ, reason="needs make other-python")
+@pytest.mark.skipif(not os.environ.get("OTHER_PYTHON"), reason="needs make toolchain")
 def test_a_worker_under_another_python_that_lacks_this_package(cold_project):
     python = os.environ["OTHER_PYTHON"]
     probe = (

@@ -6,7 +6,7 @@ TRAINING = """
 import sys
 def main():
     assert torch.cuda.is_available() and torch.cuda.device_count() == 1
-    model = torch.compile(nn.Sequential(nn.Linear(int(sys.argv[1]), 10**6), nn.Linear(10**6, 4))).cuda()
+    model = torch.compile(nn.Linear(int(sys.argv[1]), 10**6)).cuda()
     data = torch.utils.data.TensorDataset(torch.randn(8, 4096), torch.randint(4, (8,)))
     loader = torch.utils.data.DataLoader(data, 4, shuffle=True, num_workers=2, pin_memory=True)
     optimizer, total = torch.optim.AdamW(model.parameters(), fused=True), 0.0
@@ -92,7 +92,8 @@ def test_checkpoints_give_shapes_through_the_path_map(project):
     project.code("""
         from safetensors.torch import load_file
         a, b = load_file("/data/w.safetensors", "cuda")["w"], torch.load("/data/w.pt", "cuda")["w"]
-        assert a.is_meta and b.is_meta and a.dtype is torch.bfloat16 and not os.path.exists("/data/w.pt")
+        assert a.is_meta and b.is_meta and a.dtype is torch.bfloat16
+        assert not os.path.exists("/data/w.pt")
         assert (a.float() @ b).shape == (2, 2 + int(open("/data/sizes/size.txt").read()))
     """)
     report = project.report("run", "model.py")
@@ -107,7 +108,8 @@ def test_a_7b_model_from_its_config_alone(project):
     project.code("""
         from transformers import AutoModelForCausalLM
         def forward():
-            model = AutoModelForCausalLM.from_pretrained("org/llama", dtype="bfloat16", device_map="auto")
+            options = {"dtype": "bfloat16", "device_map": "auto"}
+            model = AutoModelForCausalLM.from_pretrained("org/llama", **options)
             ids = torch.zeros(2, 16, dtype=torch.long, device="cuda")
             out = model(ids, attention_mask=torch.ones_like(ids), labels=ids)
             out.loss.backward()

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from pytest_torch import __version__
 from pytest_torch._cli import diff, info
+from pytest_torch._core.namesake import conflict
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -18,5 +19,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     diff.add_arguments(comparing)
     comparing.set_defaults(run=diff.run)
     options = parser.parse_args(arguments)
+    if message := conflict():
+        parser.error(message)
     status: int = options.run(options)
     return status

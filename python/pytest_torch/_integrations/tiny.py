@@ -102,7 +102,8 @@ def _changes(small: Any, original: Any) -> list[tuple[int, str, Any]]:
 
 
 def _suspects(small: Any, original: Any, error: Exception) -> list[str]:
-    """The fields that the error or its code names, then those with a size that it quotes."""
+    """The fields that the error or its code names, then those with a size that it quotes, then
+    numbers of groups that no longer divide a size."""
     lines = [frame.line or "" for frame in traceback.extract_tb(error.__traceback__)[-3:]]
     words = set(re.findall(r"\w+", " ".join([str(error), *lines])))
     quoted = set(re.findall(r"\d+", str(error))) - {"1", "2", "3"}
@@ -110,5 +111,13 @@ def _suspects(small: Any, original: Any, error: Exception) -> list[str]:
     sizes = [(p.prefix, k, v) for p in parts for k, v in p.old.items() if is_size(v)]
     named = [prefix + name for prefix, name, _ in sizes if name in words]
     sized = [prefix + name for prefix, name, value in sizes if str(value) in quoted]
-    changed = [parts[number].prefix + name for number, name, _ in _changes(small, original)]
-    return list(dict.fromkeys(named + sized or changed))
+    changes = _changes(small, original)
+    changed = [parts[number].prefix + name for number, name, _ in changes]
+    pairs = [(parts[n].old.get(name), old) for n, name, old in changes if is_size(old)]
+    dividing = [
+        prefix + name
+        for prefix, name, value in sizes
+        if "divisible" in words and "groups" in name and value > 1
+        if any(is_size(new) and new % value and not old % value for new, old in pairs)
+    ]
+    return list(dict.fromkeys(named + sized + dividing or changed))

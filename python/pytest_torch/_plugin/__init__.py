@@ -6,6 +6,8 @@ import importlib
 
 import pytest
 
+from pytest_torch._core.namesake import conflict
+
 _FEATURES = (
     "devices",
     "seeds",
@@ -32,5 +34,7 @@ _FEATURES = (
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
     """Not by ``pytest_plugins``, for each name of which pytest reads every installed package."""
+    if message := conflict():
+        raise pytest.UsageError(message)
     for feature in _FEATURES:
         pluginmanager.register(importlib.import_module(f"{__name__}.{feature}"))

@@ -37,7 +37,9 @@ def pytest_configure(config: pytest.Config) -> None:
     except _settings.ToolError as error:
         raise pytest.UsageError(f"--torch-shapes: {error}") from None
     config.add_cleanup(checker.close)
-    if not config.option.file_or_dir:
+    # From addopts it adds to the usual tests, which would otherwise go unrun and unnoticed.
+    typed = any(str(word).startswith("--torch-shapes") for word in config.invocation_params.args)
+    if typed and not config.option.file_or_dir:
         config.args = []
 
 

@@ -44,7 +44,7 @@ def trace_file(job: Job, emit: Emit) -> None:
         ):
             continue
         now = time.monotonic()
-        verdict = judge(target, now + (end - now) / math.sqrt(len(targets) - done))
+        verdict = judge(target, now + (end - now) / math.sqrt(len(targets) - done), end)
         for finding in verdict.findings:
             emit("finding", finding)
         if verdict.traced:

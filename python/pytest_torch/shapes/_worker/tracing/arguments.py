@@ -24,7 +24,6 @@ from pytest_torch.shapes._worker.tracing.world import Choice, Origin, World
 _DEEPEST_OBJECT = 4
 _MOST_SUBCLASSES = 4
 _CONFIG_NAMES = ("config", "cfg", "conf", "args", "hparams", "params")
-_LAYERS = re.compile(r"(n|num)_\w*(layers?|blocks)|depth")
 _INTEGER = re.compile(r"(n|num|d)_\w+|\w+_(index|idx|dim|size|features|channels|len)|dim|depth")
 _OMITTED = object()
 
@@ -108,7 +107,7 @@ class Builder:
         types = [member.type for member in members]
         kept = [] if default is REQUIRED else [_Option(repr(default), lambda: _OMITTED)]
         device = "cpu" if self._world.plan.real else "meta"
-        if not kept and (factory := self._factories.get(name)) and not parameter.hint.arrays:
+        if (factory := self._factories.get(name)) and not parameter.hint.arrays:
             return [_Option(factory, partial(self._build, None, "field", factory))]
         if name in self.dims and (int in types or (types == [Any] and default in (REQUIRED, None))):
             return [_Option(name, partial(self._world.size, name, origin)), *kept]
@@ -138,8 +137,6 @@ class Builder:
             return [_given(value) for value in hint.labels or kind]
         if kind is int:
             size = _Option(name, partial(self._world.size, name, origin))
-            if _LAYERS.fullmatch(name):
-                return [_given(2), size]
             axes = [_given(-1), _given(0), _given(1)] if name in ("dim", "axis") else []
             return [*axes, size] if origin == "call" else [size, *axes]
         plain = {bool: (False, True), float: (1.0, 0.5), str: ("",), type(None): (None,)}

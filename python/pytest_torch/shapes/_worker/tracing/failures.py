@@ -39,9 +39,9 @@ Kind = Literal[
 
 _SHAPE = re.compile(r"values to unpack|EinopsError|TypeCheckError|Beartype\w+Violation")
 _RANGE = re.compile(
-    r"selected index k|out of bounds|index out of range|ernel size|too small|exceeds dimension"
-    r"|positive.definite|singular|Class values|negative dimension|must be (smaller|non-negative)"
-    r"|[Pp]adding size|overflow|maximum size for tensor"
+    r"selected index k|out of bounds|index (\d+ is )?out of range|ernel size|too small"
+    r"|exceeds dimension|positive.definite|singular|Class values|negative dimension"
+    r"|must be (smaller|non-negative)|[Pp]adding size|overflow|maximum size for tensor"
 )
 _GRADIENT = re.compile(r"requires?.grad")
 _SIZE_ATTRIBUTE = re.compile(r"\.(shape|size|ndim|dim|dtype|numel)\b")

@@ -37,7 +37,15 @@ class Rechoosing:
 
     def tensors(self) -> Iterator[Plan]:
         """For an argument whose default will not do."""
-        return self._other_options(c for c in self._choices if c.varies and c.arrays)
+        taking = (
+            c for c in self._choices if c.varies and c.arrays and c.key not in self._plan.choices
+        )
+        return self._other_options(
+            c for c in taking if '["' not in c.options[0] and c.options[0] != "None"
+        )
+
+    def subclasses(self) -> Iterator[Plan]:
+        return self._other_options(choice for choice in self._choices if choice.key == "self")
 
     def missing_tensors(self) -> Iterator[Plan]:
         missing = self._choices if "NoneType" in self._words else ()

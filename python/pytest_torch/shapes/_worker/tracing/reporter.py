@@ -56,6 +56,10 @@ class Reporter:
         note = "the search for sizes used up its share of the timeout" if cut_short else None
         return self._finding(problem, self._names(trial, None), note)
 
+    def out_of_time(self, variant: str) -> Finding:
+        message = f"{self._function.name} was not traced {variant}: the file's timeout is near"
+        return Finding("unresolved-arg", message, self._signature, self._function.name)
+
     def traced(self, trial: Trial) -> Traced:
         def texts(of: Trial) -> list[str | None]:
             return [_described(of.result)]

@@ -93,11 +93,15 @@ class Resizing:
                 if variable.name not in self._dims or self._asked:
                     yield self._plan.pinned(variable.name, Pin(3))
 
-    def rest(self) -> Iterator[Plan]:
+    def positions(self) -> Iterator[Plan]:
         plan = self._plan
         for name, variable in self._world.variables.items():
             if name not in self._dims and variable.default is None and _POSITION.fullmatch(name):
                 yield from (plan.pinned(name, Pin(value)) for value in (1, 0, 2))
+
+    def rest(self) -> Iterator[Plan]:
+        plan = self._plan
+        yield from self.positions()
         if self._trial.failure:
             divisors = sorted(n for n in self._literals if n in self._numbers and n > 1)
             yield from self._multiples([2, *divisors[:2]])

@@ -17,6 +17,7 @@ from pytest_torch.shapes._worker.tracing.world import Plan, Primes, Variable
 
 _MOST_TRIALS = 150
 _MOST_AT_ONE_FAILURE = 50
+_MOST_FOR_A_MISMATCH = 16
 _MOST_REPAIRS = 4
 
 # What it took to build each class, for its other methods to start from.
@@ -105,7 +106,8 @@ class Search:
         sizes = Resizing(trial, self._target.written.names, numbers, literals, added)
         resized = itertools.chain(sizes.solved(), sizes.divisible(), sizes.bounded(), sizes.rest())
         if not failure:
-            yield from resized if numbers else ()
+            yield from itertools.islice(resized, _MOST_FOR_A_MISMATCH if numbers else 0)
+            yield from sizes.positions() if numbers else ()
             yield from choices.guessed()
         elif failure.kind == "shape":
             # Another setting could go round the fault, so only a union's member may ask for one.
@@ -115,9 +117,11 @@ class Search:
             yield from choices.guessed()
             yield from resized
         else:
+            yield from choices.tensors() if trial.called and not variant.key else ()
+            yield from choices.subclasses() if isinstance(failure.error, AttributeError) else ()
             yield from choices.at_failure()
             yield from choices.guessed() if isinstance(failure.error, TypeError) else ()
-            yield from () if variant.key else choices.tensors()
+            yield from sizes.positions() if failure.kind == "range" else ()
             yield from sizes.bounded() if failure.bounds or failure.kind == "range" else ()
             numeric = isinstance(failure.error, ArithmeticError | IndexError)
             yield from resized if numeric or failure.kind in ("range", "rejection") else ()

@@ -7,6 +7,7 @@ import contextlib
 import dataclasses
 import functools
 import inspect
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -62,12 +63,21 @@ class Annotated:
         found = []
         for node in self.function.parameters:
             hint, default = self.hints[node.annotation], _literal(defaults.get(node))
-            if "overload" in self.function.decorators and hint.kind == "literal":
+            if "overload" in self.function.decorators and not node.annotation:
+                hint = self._implemented.get(node.arg, hint)
+            elif "overload" in self.function.decorators and hint.kind == "literal":
                 default = REQUIRED  # The implementation's default may belong to another overload.
             found.append(
                 Parameter(node.arg, hint, default, special.get(node, kinds.POSITIONAL_OR_KEYWORD))
             )
         return found
+
+    @property
+    def _implemented(self) -> dict[str, Hint]:
+        """For an overload, the hints of the implementation's parameters."""
+        functions = project.source(sys.modules[self.module].__file__ or "").functions
+        last = [function for function in functions if function.name == self.function.name][-1]
+        return {p.arg: read(p.annotation or Any, self.module, self.owner) for p in last.parameters}
 
 
 @functools.cache

@@ -89,9 +89,8 @@ def _call(target: Target, trial: Trial, mode: Watching, observer: Observer) -> N
     function, owner, parameters = written.function, written.owner, written.parameters
     tensors = Tensors(world, job.variadic_rank, [parameter.hint for parameter in parameters])
     in_class = signatures.methods(owner) if owner else [written]
-    builder = Builder(
-        world, tensors, {n for method in in_class for n in method.names}, job.factories
-    )
+    dims = {name for method in in_class for name in method.names}
+    builder = Builder(world, tensors, dims | written.names, job.factories)
     live, instance = target.live, None
     if owner and not isinstance(live, staticmethod | classmethod):
         instance = builder.values["self"] = builder.instance(owner)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -21,16 +22,20 @@ class Verdict:
     traced: Traced | None = None
 
 
-def judge(target: Target, deadline: float) -> Verdict:
+def judge(target: Target, deadline: float, last_start: float) -> Verdict:
+    """No search goes on past ``deadline``, and no variant begins after ``last_start``."""
     search = Search(target, deadline)
     reporter = Reporter(target, search.attempt)
     trial = search.climb(search.start, Variant())
-    if _may_be_our_doing(trial, search, reporter):
+    if _may_be_our_doing(trial, Variant(), search, reporter):
         return Verdict(findings=[reporter.unchecked(trial, "", search.cut_short)])
     findings = reporter.findings(trial, "")
     for variant, plan in _variants(trial, target) if trial.passed else ():
+        if time.monotonic() > last_start:
+            findings.append(reporter.out_of_time(variant.label))
+            break
         other = search.climb(plan, variant)
-        if not _may_be_our_doing(other, search, reporter):
+        if not _may_be_our_doing(other, variant, search, reporter):
             findings += reporter.findings(other, variant.label)
         elif not other.failure or other.failure.kind != "rejection":
             findings.append(reporter.unchecked(other, variant.label, search.cut_short))
@@ -58,16 +63,19 @@ def _variants(trial: Trial, target: Target) -> Iterator[tuple[Variant, Plan]]:
             yield variant, plan.pinned(name, Pin(1))
 
 
-def _may_be_our_doing(trial: Trial, search: Search, reporter: Reporter) -> bool:
+def _may_be_our_doing(trial: Trial, variant: Variant, search: Search, reporter: Reporter) -> bool:
     failure, choices = trial.failure, trial.world.choices
     if not failure and not any(problem.sizes for problem in trial.problems):
         return False
     if failure and failure.kind == "bug" and trial.called:
         return False
-    reconfigured = any(
-        choices[key].origin == "field" for key in choices.keys() & trial.plan.choices
-    )
-    if search.cut_short or not trial.called or trial.invented_objects or reconfigured:
+    if search.cut_short or not trial.called or trial.invented_objects:
+        return True
+    # A flag that we turned, or a union's member, may go with settings that nothing asks for.
+    flags = {key for key, c in choices.items() if c.origin == "field" and "True" in c.options}
+    if failure and (flags if variant.is_union_member else flags & trial.plan.choices.keys()):
+        return True
+    if failure and _holds_a_batch(trial):
         return True
     if failure and failure.kind == "other":
         # With nothing made up but tensors and sizes, no state or setting can be missing.
@@ -80,3 +88,10 @@ def _may_be_our_doing(trial: Trial, search: Search, reporter: Reporter) -> bool:
         others = (search.attempt(trial.plan.choosing(INTEGERS.key, option)) for option in (1, 3))
         return any(reporter.texts(other) != reporter.texts(trial) for other in others)
     return False
+
+
+def _holds_a_batch(trial: Trial) -> bool:
+    """Whether an object was built for one batch, which a variadic argument may have to match."""
+    variables = trial.world.variables
+    sized = any(name == "batch" and variable.built for name, variable in variables.items())
+    return sized and any(name.startswith("*") for name in variables)

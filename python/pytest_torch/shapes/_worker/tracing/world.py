@@ -24,6 +24,7 @@ _COUNT = re.compile(
 )
 _BATCH = re.compile(r"\*.*|b|n|bs|bsz|.*batch.*", re.I)
 _SEQUENCE = re.compile(r"[stl]|.*(seq|len|pos|time|token|ctx).*", re.I)
+_LAYERS = re.compile(r"(n|num)_\w*(layers?|blocks)")
 _KEY_HEADS = re.compile(r".*(kv|key_value).*heads?|.*heads?_kv", re.I)
 _MAXIMUM = re.compile(r"max_.*|n_ctx|block_size|context_(len|length|size)|n_positions", re.I)
 _WIDTH = re.compile(r"d_.*|.*_(dim|size|width)", re.I)
@@ -160,6 +161,8 @@ class World:
             value = self.suggested[name]
         elif variable.default and (variable.default <= _LARGEST_REAL_DEFAULT or not plan.real):
             value = variable.default
+        elif variable.built and _LAYERS.fullmatch(name):
+            value = 3  # Each costs time.
         elif variable.is_count:
             # Query heads come in groups of key heads.
             value = 2 if _KEY_HEADS.fullmatch(name) else variable.small * (1 + ("head" in name))

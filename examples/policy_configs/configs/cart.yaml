@@ -1,0 +1,4 @@
+policy:
+  observations: 4
+  actions: 2
+  widths: [16]

@@ -1,0 +1,4 @@
+policy:
+  observations: 24
+  actions: 6
+  widths: [64, 32]
