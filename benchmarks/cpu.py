@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import ctypes
-import re
 from functools import partial
-from pathlib import Path
 
 import torch
 
 import harness
-from harness import Action, failing, judged, median_seconds
+from harness import Action, extra_megabytes, failing, judged, median_seconds
 from pytest_torch import _native, assert_finite, assert_outputs_close, compare_outputs
 from pytest_torch._core.tolerances import DTYPE_DEFAULTS
 from pytest_torch._kernels import backends
@@ -72,18 +69,6 @@ def large(dtype: torch.dtype, rivals: bool) -> dict[str, str]:
         ratio = seconds / floor
         cells[name] = judged(f"{ratio:.2f}x", ratio <= LIMITS.get(name, ratio))
     return cells
-
-
-def extra_megabytes(action: Action) -> float:
-    def peak() -> int:
-        status = Path("/proc/self/status").read_text()
-        return int(re.findall(r"VmHWM:\s+(\d+)", status)[0])
-
-    ctypes.CDLL(None).malloc_trim(0)  # Or memory freed earlier would be reused unseen.
-    Path("/proc/self/clear_refs").write_text("5")
-    before = peak()
-    action()
-    return (peak() - before) / 1024
 
 
 def memory(dtype: torch.dtype) -> dict[str, str]:

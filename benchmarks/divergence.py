@@ -16,7 +16,7 @@ import torch
 import transformers
 
 import harness
-from harness import extra_megabytes, judged, median_seconds
+from harness import extra_megabytes, judged, median_seconds, sampled_megabytes
 from pytest_torch import assert_checkpoints_close, localize_divergence, record_trace
 
 PRIVATE = "RssAnon"
@@ -68,7 +68,7 @@ def checkpoints(folder: Path) -> list[list[str]]:
 
     times, extra = (
         median_seconds({"floor": read, "ours": compare}, rounds=5),
-        extra_megabytes(compare, PRIVATE),
+        sampled_megabytes(compare, PRIVATE),
     )
     ratio = times["ours"] / times["floor"]
     return [
@@ -87,7 +87,7 @@ def large_model(folder: Path) -> list[list[str]]:
 
     def timed(action: harness.Action) -> str:
         start = time.perf_counter()
-        extra = extra_megabytes(action, PRIVATE)
+        extra = sampled_megabytes(action, PRIVATE)
         return f"{time.perf_counter() - start:.1f} s, {extra:,.0f} MB"
 
     def compare(expected: str | None) -> None:

@@ -61,29 +61,37 @@ def median_seconds(actions: Mapping[str, Action], rounds: int, calls: int = 1) -
     return {name: statistics.median(samples[1:]) for name, samples in times.items()}
 
 
-def extra_megabytes(action: Action, field: str = "VmRSS") -> float:
-    """The peak of a field of ``/proc/self/status``, sampled while the action runs."""
-
-    def read() -> float:
-        return int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1e3
-
+def extra_megabytes(action: Action) -> float:
+    """The rise of the peak resident memory."""
     ctypes.CDLL(None).malloc_trim(0)  # Or memory freed earlier would be reused unseen.
-    before = read()
+    Path("/proc/self/clear_refs").write_text("5")
+    before = _status_megabytes("VmHWM")
+    action()
+    return _status_megabytes("VmHWM") - before
+
+
+def sampled_megabytes(action: Action, field: str) -> float:
+    """The same for a field of ``/proc/self/status`` whose peak the kernel does not keep."""
+    ctypes.CDLL(None).malloc_trim(0)
+    before, done = _status_megabytes(field), threading.Event()
+
+    def sample() -> float:
+        highest = before
+        while not done.wait(0.005):
+            highest = max(highest, _status_megabytes(field))
+        return highest
+
     with ThreadPoolExecutor(1) as pool:
-        done = threading.Event()
-
-        def sample() -> float:
-            highest = before
-            while not done.wait(0.005):
-                highest = max(highest, read())
-            return highest
-
         sampling = pool.submit(sample)
         try:
             action()
         finally:
             done.set()
         return sampling.result() - before
+
+
+def _status_megabytes(field: str) -> float:
+    return int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
 def judged(text: str, met: bool) -> str:

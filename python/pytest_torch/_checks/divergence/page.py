@@ -14,7 +14,8 @@ _WIDTH, _HEIGHT, _MARGIN = 960, 220, 48
 _LOWEST_DECADE = -8
 
 _STYLE = """
-body { font: 15px/1.45 system-ui, sans-serif; color: #1c2128; max-width: 1010px; margin: 24px auto }
+body { font: 15px/1.45 system-ui, sans-serif; color: #1c2128; max-width: 1010px;
+  margin: 24px auto; padding: 0 16px }
 h1 { font-size: 22px } h2 { font-size: 16px; margin: 24px 0 4px }
 p { margin: 0 0 8px; color: #57606a }
 pre { background: #f4f5f7; padding: 12px; font-size: 13px; white-space: pre-wrap }

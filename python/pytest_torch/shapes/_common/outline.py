@@ -78,6 +78,7 @@ class Source:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             self.tree = ast.parse(self.text)
+        self.line_span = functools.cache(self._line_span)
 
     @functools.cached_property
     def functions(self) -> list[Function]:
@@ -100,7 +101,7 @@ class Source:
         start = self._characters(node.lineno, node.col_offset)
         return Span(node.lineno - 1, start, last - 1, self._characters(last, end))
 
-    def line_span(self, number: int) -> Span:
+    def _line_span(self, number: int) -> Span:
         """The statement that holds the line, or the line itself if that has a body."""
         holders = [
             node
