@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from importlib.metadata import entry_points
 from pathlib import Path
 
 import harness
@@ -15,18 +16,19 @@ TARGET_MS = 30
 
 
 def main() -> None:
-    # Other plugins would add only noise.
-    environment = {**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    # Other plugins would add only noise. Both runs look for plugins, as a user's run does.
+    others = {entry.name for entry in entry_points(group="pytest11")} - {"pytest_torch"}
+    environment = dict(os.environ)
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "test_it.py").write_text("def test(): ...")
         run = functools.partial(
             subprocess.run, cwd=folder, env=environment, check=True, capture_output=True
         )
-        command = [sys.executable, "-m", "pytest"]
+        command = [sys.executable, "-m", "pytest", *(f"-pno:{name}" for name in others)]
         actions = {
-            "without": lambda: run(command),
-            "with": lambda: run([*command, "-p", "pytest_torch"]),
+            "without": lambda: run([*command, "-pno:pytest_torch"]),
+            "with": lambda: run(command),
         }
         ms = {name: 1e3 * s for name, s in harness.median_seconds(actions, rounds=41).items()}
     added = ms["with"] - ms["without"]

@@ -13,7 +13,12 @@ from support.cases import lay_out, random_shape
 from support.tensors import INF, NAN
 
 DTYPES = [torch.float32, torch.bfloat16, torch.float16, torch.float64]
-RARE_DTYPES = [torch.int8, torch.int64, torch.complex64, torch.float8_e4m3fn]
+RARE_DTYPES = [
+    torch.int8,
+    torch.int64,
+    torch.complex64,
+    getattr(torch, "float8_e4m3fn", torch.uint8),
+]
 
 
 def reference(actual, expected):

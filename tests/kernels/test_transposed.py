@@ -1,5 +1,6 @@
 """Operands stored in different orders, where the kernels read blocks both ways."""
 
+import numpy as np
 import pytest
 import torch
 
@@ -22,7 +23,7 @@ def test_a_lone_failure_is_found_anywhere(device, names, shape):
 
     diff = diff_outputs(list(actual.to(device)), [expected] * len(places), check_dtype=False)
     found = [(item.mismatched, item.worst[0].index) for item in diff.diffs]
-    indices = torch.stack(torch.unravel_index(torch.tensor(places), shape), 1).tolist()
+    indices = np.stack(np.unravel_index(places, shape), 1).tolist()
     assert found == [(1, tuple(index)) for index in indices]
 
 

@@ -1,3 +1,4 @@
+import inspect
 import sys
 
 import _pytest.pytester
@@ -22,6 +23,7 @@ def _keep_libraries_loaded(monkeypatch, tmp_path_factory):
     initialize = snapshot.__init__
 
     def is_library(name):
-        return not str(vars(sys.modules[name]).get("__file__")).startswith(temporary)
+        file = inspect.getattr_static(sys.modules[name], "__file__", "")  # Wakes no lazy module.
+        return not str(file).startswith(temporary)
 
     monkeypatch.setattr(snapshot, "__init__", lambda self, preserve: initialize(self, is_library))

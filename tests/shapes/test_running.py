@@ -39,7 +39,7 @@ def test_a_training_loop_of_16_gb(project):
     status, printed = project.command("run", "model.py", "--", "4000")
     assert status == 1 and "run model.py: stopped at model.py:18 (run-error)" in printed
     assert "via: <module> (line 26) → main (line 18)" in printed
-    assert "hint: x is (4, 4096), y is (4)" in printed
+    assert "hint: model.weight is (1000000, 4000), x is (4, 4096), y is (4)" in printed
 
 
 @pytest.mark.parametrize(

@@ -119,7 +119,9 @@ def test_subclass_without_storage():
     differ(Wrapper(ramp(3)), Wrapper(ramp(3) + 1))
 
 
-@pytest.mark.parametrize("layout", [torch.strided, torch.jagged], ids=["strided", "jagged"])
+@pytest.mark.parametrize(
+    "layout", [torch.strided, getattr(torch, "jagged", None)], ids=["strided", "jagged"]
+)
 def test_nested_tensors_in_a_tree_are_compared_by_value(layout):
     def ragged(rows):
         return {"tokens": torch.nested.nested_tensor(rows, layout=layout)}

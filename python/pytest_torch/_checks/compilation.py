@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -24,6 +25,8 @@ def is_compile_supported() -> bool:
     import torch._dynamo
 
     switched_off = torch._dynamo.config.disable or os.environ.get("TORCHDYNAMO_DISABLE") == "1"
+    if torch.__version__ < "2.1":
+        return not switched_off and sys.version_info < (3, 11)
     return not switched_off and torch._dynamo.eval_frame.is_dynamo_supported()
 
 

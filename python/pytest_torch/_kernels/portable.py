@@ -56,7 +56,12 @@ def _error_and_scale(
 ) -> tuple[torch.Tensor, torch.Tensor]:
     if unit is not None:
         a, e = (_Numbers(x.value * unit, x.rest * unit) for x in (a, e))
-    return ((a.value - e.value) + (a.rest - e.rest)).abs(), (e.value + e.rest).abs()
+    return _modulus((a.value - e.value) + (a.rest - e.rest)), _modulus(e.value + e.rest)
+
+
+def _modulus(x: torch.Tensor) -> torch.Tensor:
+    """Torch 2.0's complex ``abs`` squares the parts, which can overflow or vanish."""
+    return torch.hypot(x.real, x.imag) if x.is_complex() else x.abs()
 
 
 def _compare_chunk(pair: Pair) -> Findings | None:
@@ -136,7 +141,9 @@ def _screen_ulps(
     x, y = a.value + a.rest, e.value + e.rest
     # Each part of a complex number has its own allowance, and a modulus may round up a binade.
     slack = 4 if x.is_complex() else 1 + _MARGIN
-    outside = (error > allowance(torch.maximum(x.abs(), y.abs())) * slack) & (error < math.inf)
+    outside = (error > allowance(torch.maximum(_modulus(x), _modulus(y))) * slack) & (
+        error < math.inf
+    )
     if x.is_complex() or torch.is_tensor(a.rest) or torch.is_tensor(e.rest) or max_ulps > 2**52:
         return torch.zeros_like(outside), outside
     bound = allowance(torch.minimum(x.abs(), y.abs()) * ((x > 0) == (y > 0)))

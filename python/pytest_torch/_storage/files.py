@@ -46,6 +46,8 @@ def save(content: Any, path: Path) -> None:
 def load(path: Path, what: str, remedy: str, with_numpy: bool = False, **options: Any) -> Any:
     """``what`` and ``remedy`` go into the error for a file that cannot be read."""
     refuse_pointer(path, what)
+    if torch.__version__ < "2.1":
+        options.pop("mmap", None)
     try:
         with _allowing_numpy() if with_numpy else contextlib.nullcontext():
             return torch.load(path, **{"map_location": "cpu", "weights_only": True, **options})

@@ -96,7 +96,7 @@ def write(trace: Trace, path: Path) -> None:
     # An arena's tensors are parts of one storage, which safetensors takes for sharing.
     separate = {
         key: dlpack.from_dlpack(t.cpu())
-        if t.storage_offset() or t.untyped_storage().nbytes() > t.nbytes
+        if t.storage_offset() or t.untyped_storage().nbytes() > t.numel() * t.element_size()
         else t
         for key, t in tensors.items()
     }

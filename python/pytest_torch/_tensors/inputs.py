@@ -16,7 +16,7 @@ from pytest_torch._kernels.memory import span
 from pytest_torch._tensors import values
 from pytest_torch._tensors.holders import ARRAYS, ATOMS
 from pytest_torch._tensors.models import float_dtype, model_device
-from pytest_torch._tensors.nodes import read_iterator
+from pytest_torch._tensors.nodes import is_cache, read_iterator
 from pytest_torch._tensors.trees import ROOT, leaves, walk
 from pytest_torch._tensors.wrappers import resharding
 
@@ -109,7 +109,8 @@ def batch_size(inputs: Any) -> int | None:
 
 
 def _own_leaves(tree: Any, root: str) -> list[tuple[Path, Any]]:
-    return walk(tree, root, lambda _, obj: not isinstance(obj, (torch.nn.Module, Iterator)))
+    shared = (torch.nn.Module, Iterator)  # In transformers 4, a cache is a module too.
+    return walk(tree, root, lambda _, obj: not isinstance(obj, shared) or is_cache(obj))
 
 
 def _rebuild(tree: Any, root: str, change: Callable[[Path, Any], Any]) -> Any:

@@ -6,6 +6,7 @@ import contextlib
 import sys
 from collections.abc import Iterator
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import nn
@@ -59,11 +60,16 @@ def is_compiled(model: nn.Module) -> bool:
     )
 
 
-def eagerly() -> Any:
+@contextlib.contextmanager
+def eagerly(model: nn.Module) -> Iterator[None]:
     """Compiled code would skip new hooks, or try to trace them."""
-    if "torch._dynamo" in sys.modules and torch.__version__ >= "2.6":
-        return torch.compiler.set_stance("force_eager")
-    return contextlib.nullcontext()
+    with contextlib.ExitStack() as scopes:
+        if torch.__version__ < "2.6":
+            for part in (part for part in model.modules() if "_orig_mod" in part._modules):
+                scopes.enter_context(mock.patch.dict(vars(part), forward=part._orig_mod))
+        elif "torch._dynamo" in sys.modules:
+            scopes.enter_context(torch.compiler.set_stance("force_eager"))
+        yield
 
 
 def _plain_names(model: nn.Module) -> dict[str, str]:

@@ -215,7 +215,7 @@ def _twin(reference: Subject, candidate: Subject, pairing: Pairing) -> Subject |
             dtypes[id(tensor)] = (
                 partner.dtype
                 if partner is not None
-                and partner.dtype.itemsize > 1
+                and partner.element_size() > 1
                 and partner.is_floating_point()
                 else dtype
             )

@@ -146,7 +146,7 @@ def _check_compiled(
         with undisturbed(model, grad=False):
             return activations(model(*args, **kwargs), "output")
 
-    with eagerly():
+    with eagerly(model):
         eager = outputs()
     root = run.calls[-1]
     row = run.judge.verdict(root, run.judge.measure_outputs(root, outputs(), eager))

@@ -99,7 +99,7 @@ class Watch:
         subject = self.subject
         with contextlib.ExitStack() as scopes:
             scopes.enter_context(undisturbed(subject.model, grad=bool(subject.loss_fn)))
-            scopes.enter_context(eagerly())
+            scopes.enter_context(eagerly(subject.model))
             scopes.enter_context(resharding(subject.model))
             for name, part in subject.modules.items():
                 if name != subject.root and not isinstance(part, torch.jit.ScriptModule):

@@ -8,6 +8,7 @@ import functools
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -49,6 +50,8 @@ class Telemetry:
                 )
                 hooks.callback(optimizer.register_step_pre_hook(before).remove)
                 hooks.callback(optimizer.register_step_post_hook(after).remove)
+                if torch.__version__ < "2.2":
+                    hooks.enter_context(_calling_its_hooks(optimizer))
             yield
 
     def run(self, step: Step, batch: Any, index: int) -> StepRecord:
@@ -144,6 +147,15 @@ class Telemetry:
         }
         self._gradients[name] = {key: self._meter.add(g) for key, g in stored.items()}, scale
         self.applying(found, scale)
+
+
+def _calling_its_hooks(optimizer: Any) -> Any:
+    """The dynamo of early versions takes the hooks off every optimizer class, for good."""
+    step = optimizer.step
+    hooked = torch.optim.Optimizer.profile_hook_step(lambda _, *args, **kw: step(*args, **kw))
+    return mock.patch.object(
+        optimizer, "step", functools.wraps(step)(functools.partial(hooked, optimizer))
+    )
 
 
 def _weights_of(optimizer: Any) -> list[torch.Tensor]:
