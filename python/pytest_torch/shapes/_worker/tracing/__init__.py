@@ -29,7 +29,8 @@ def trace_file(job: Job, emit: Emit) -> None:
     except BaseException as error:
         emit("finding", _import_error(error, job))
         return
-    targets = list(_targets(module, job))
+    # The simple ones first, which leaves their unused time to the rest.
+    targets = sorted(_targets(module, job), key=lambda t: len(t.written.function.parameters))
     emit("targets", [target.written.function.name for target in targets])
     for done, target in enumerate(targets):
         name = target.written.function.name

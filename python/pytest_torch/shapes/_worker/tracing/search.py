@@ -106,6 +106,8 @@ class Search:
         sizes = Resizing(trial, self._target.written.names, numbers, literals, added)
         resized = itertools.chain(sizes.solved(), sizes.divisible(), sizes.bounded(), sizes.rest())
         if not failure:
+            if min(numbers, default=0) > 1 and max(numbers) % min(numbers) == 0:
+                resized = sizes.solved()  # A whole multiple is no matter of rounding or bounds.
             yield from itertools.islice(resized, _MOST_FOR_A_MISMATCH if numbers else 0)
             yield from sizes.positions() if numbers else ()
             yield from choices.guessed()
