@@ -104,7 +104,9 @@ class Search:
         numbers = failure.numbers if failure else [n for p in trial.problems for n in p.sizes]
         added = set(trial.world.sizes) - set(variant.known) if variant.key else set()
         sizes = Resizing(trial, self._target.written.names, numbers, literals, added)
-        resized = itertools.chain(sizes.solved(), sizes.divisible(), sizes.bounded(), sizes.rest())
+        resized: Iterator[Plan] = itertools.chain(
+            sizes.solved(), sizes.divisible(), sizes.bounded(), sizes.rest()
+        )
         if not failure:
             if min(numbers, default=0) > 1 and max(numbers) % min(numbers) == 0:
                 resized = sizes.solved()  # A whole multiple is no matter of rounding or bounds.
