@@ -107,7 +107,8 @@ def patch_torch() -> None:
 
     def created(self: Any, device_type: str, dtype: Any = None, *args: Any, **kwargs: Any) -> None:
         usual = torch.bfloat16 if device_type == "cpu" else torch.float16
-        create(self, "cpu", dtype or usual, *args, **kwargs)
+        only_bfloat16 = torch.__version__ < "2.2"
+        create(self, "cpu", torch.bfloat16 if only_bfloat16 else dtype or usual, *args, **kwargs)
 
     def entered(self: Any) -> Any:
         _autocasts.append(self.fast_dtype if self._enabled else None)

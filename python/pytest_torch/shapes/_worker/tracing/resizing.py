@@ -26,8 +26,8 @@ _IMAGE_SIZE = re.compile(r".*((image|img|input)_size|resolution)")
 _USUAL_SIDES = (32, 28, 224, 64, 84, 96, 128, 256)
 # Integers that are no sizes.
 _POSITION = re.compile(
-    r".*(stride|pad|dilation|offset|start|index|idx|_id|layer|shift|groups|kernel|step|scale).*"
-    r"|.*pos|i|j"
+    r"(?!n_|num_).*(stride|pad|offset|start|index|idx|_id|layer|shift|step|scale|pos)(ding|_.*)?"
+    r"|groups|i|j"
 )
 
 

@@ -144,6 +144,9 @@ def _is_better(trial: Trial, best: Trial) -> bool:
     now = trial.failure.kind if trial.failure else None
     if was in ("limit", "large"):
         return now != was
+    # Going round the faulty code is not mending it.
+    if not was and not best.lines <= trial.lines:
+        return False
     if best.failure and was == "shape" and trial.plan.choices == best.plan.choices:
         reached = all((place.path, place.line) in trial.lines for place in best.failure.places)
         return reached and now != "large" and trial.progress > best.progress

@@ -20,7 +20,9 @@ Origin = Literal["constructor", "field", "call", "input"]
 _FIRST_PRIME = 101
 _LARGEST_REAL_DEFAULT = 256
 _COUNT = re.compile(
-    r".*(head|layer|expert|group|blocks|depth|kernel|patch_size|top_?k|stride|rank).*|k|n_rep", re.I
+    r".*(head|layer|expert|group|blocks|depth|kernel|dilation|patch_size|top_?k|stride|rank).*"
+    r"|k|n_rep",
+    re.I,
 )
 _BATCH = re.compile(r"\*.*|b|n|bs|bsz|.*batch.*", re.I)
 _SEQUENCE = re.compile(r"[stl]|.*(seq|len|pos|time|token|ctx).*", re.I)
