@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,6 @@ class ShapeFile(pytest.File):
         self.checker, self._loader = checker, loader
         self.names: list[str] = []
         self.last = _REST
-        self._result: FileResult | None = None
 
     def collect(self) -> Iterator[pytest.Item]:
         linted = self.checker.prepare(self.path, self._loader).result
@@ -34,10 +34,11 @@ class ShapeFile(pytest.File):
             self.last = name
             yield ShapeItem.from_parent(self, name=name)
 
-    def result(self) -> FileResult:
+    @functools.cached_property
+    def outcome(self) -> tuple[FileResult, list[Finding], list[str]]:
         """Traced when its first test runs, so that a deselected file costs nothing."""
-        self._result = self._result or self.checker.results([self.path])[self.path]
-        return self._result
+        result, text = self.checker.results([self.path])[self.path], source_text(self.path)
+        return result, self.checker.shown(self.path, result, text), text.split("\n")
 
 
 class ShapeItem(pytest.Item):
@@ -45,13 +46,10 @@ class ShapeItem(pytest.Item):
 
     def runtest(self) -> None:
         try:
-            result = self.parent.result()
+            result, shown, lines = self.parent.outcome
         except ToolError as error:
             raise pytest.fail.Exception(f"worker failed: {error}", pytrace=False) from None
-        findings = [
-            f for f in self.parent.checker.shown(self.path, result) if self._owns(f, result)
-        ]
-        lines = source_text(self.path).split("\n")
+        findings = [finding for finding in shown if self._owns(finding, result)]
         if errors := [finding for finding in findings if finding.severity == "error"]:
             pytest.fail("\n\n".join(_formats.block(f, lines) for f in errors), pytrace=False)
         if self.name not in result.checked:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_torch.shapes._common.findings import OPT_IN_RULES, RULES, SEVERITIES
+from pytest_torch.shapes._common.paths import relative
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -66,9 +67,7 @@ class Settings:
         return rule not in self.ignore and (rule in self.enable or rule not in OPT_IN_RULES)
 
     def relative(self, path: str | Path) -> str:
-        return (
-            os.path.relpath(path, self.root) if Path(path).is_relative_to(self.root) else str(path)
-        )
+        return relative(path, self.root)
 
     def locate(self, path: Path, levels: int = 0) -> tuple[str, list[Path]]:
         """A file's module name and import path. Its relative imports climb ``levels`` packages."""

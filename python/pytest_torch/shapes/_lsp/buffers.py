@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import difflib
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -48,7 +49,7 @@ class Buffers:
         unsaved = {str(other.path): other.text for other in self.open.values()}
         prepared = checker.prepare(path, Loader(unsaved), describe=True)
         last = buffer.result
-        kept = [f for f in (_moved(f, before, text) for f in last.found) if f]
+        kept = _moved(last.found, before, text)
         traced = prepared.job or not prepared.result.complete
         buffer.result = (
             replace(prepared.result, found=kept, traced=last.traced, complete=False)
@@ -87,22 +88,20 @@ class Buffers:
         self._publish(uri, False)
 
 
-def _moved(finding: Finding, before: str, after: str) -> Finding | None:
-    """Follows the lines that an edit put in or took out above it."""
-    span, old, new = finding.span, before.split("\n"), after.split("\n")
-    for kind, start, end, new_start, new_end in difflib.SequenceMatcher(
-        None, old, new
-    ).get_opcodes():
+def _moved(findings: list[Finding], before: str, after: str) -> list[Finding]:
+    """Follows the lines that an edit put in or took out above them."""
+    if not findings:
+        return []
+    blocks = difflib.SequenceMatcher(None, before.split("\n"), after.split("\n")).get_opcodes()
+    moved = []
+    for finding, (kind, start, end, new_start, new_end) in itertools.product(findings, blocks):
+        span = finding.span
         if start <= span.line < end and kind != "delete":
             shift = min(new_start + span.line - start, new_end - 1) - span.line
             last = None if span.end_line is None else span.end_line + shift
             # A suggestion replaces the span, which an edit of its line may have left stale.
-            suggestion = (
-                finding.suggestion if kind == "equal" and (span.end_line or 0) < end else None
-            )
-            return replace(
-                finding,
-                span=span._replace(line=span.line + shift, end_line=last),
-                suggestion=suggestion,
-            )
-    return None
+            intact = kind == "equal" and (span.end_line or 0) < end
+            suggestion = finding.suggestion if intact else None
+            span = span._replace(line=span.line + shift, end_line=last)
+            moved.append(replace(finding, span=span, suggestion=suggestion))
+    return moved

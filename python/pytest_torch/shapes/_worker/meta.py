@@ -27,7 +27,7 @@ _ONE_DTYPE = re.compile(
     r"(__r?)?matmul(__)?|b?mm|mv|v?dot|inner|(add|badd)(b?mm|mv)_?|(bi)?linear|einsum|tensordot"
     r"|conv(_transpose)?\dd|scaled_dot_product_attention"
 )
-_PLUMBING = (__file__, torch.overrides.__file__, torch.Tensor.split.__code__.co_filename)
+_PLUMBING = (torch.overrides.__file__, torch.Tensor.split.__code__.co_filename)
 
 
 class NeedsValues(RuntimeError):
@@ -40,6 +40,10 @@ def is_limit(error: BaseException) -> bool:
 
 def needs_gpu(error: BaseException) -> bool:
     return bool(_NEEDS_GPU.search(str(error)))
+
+
+def dtype_name(value: Any) -> str:
+    return str(value.dtype).rpartition(".")[2]
 
 
 def tensors_in(value: Any) -> Iterator[torch.Tensor]:
@@ -146,7 +150,7 @@ def _with_one_dtype(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
         operands = operands[:3]  # The mask may be boolean.
     if name == "einsum" and not _contracts(args[0]):
         operands = []  # It only multiplies, which promotes.
-    if len(dtypes := dict.fromkeys(str(t.dtype).removeprefix("torch.") for t in operands)) > 1:
+    if len(dtypes := dict.fromkeys(map(dtype_name, operands))) > 1:
         raise RuntimeError(
             f"{name.strip('_')} needs operands of one dtype, not {' and '.join(dtypes)}"
         )

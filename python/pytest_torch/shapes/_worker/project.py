@@ -62,10 +62,6 @@ def file_of(cls: type) -> str:
     return getattr(sys.modules.get(cls.__module__), "__file__", None) or ""
 
 
-def relative(path: str, job: Job) -> str:
-    return os.path.relpath(path, job.root) if Path(path).is_relative_to(job.root) else path
-
-
 def read(filename: str) -> bytes:
     text = _unsaved.get(os.path.realpath(filename))
     return Path(filename).read_bytes() if text is None else text.encode()

@@ -59,7 +59,7 @@ def serve(descriptor: int) -> None:
     finally:
         for process in running.values():
             process.end()
-    os._exit(0)  # Unloading torch takes half a second.
+    os._exit(0)  # Unloading torch is slow.
 
 
 def _serve(connection: Connection, running: dict[int, _Child]) -> None:

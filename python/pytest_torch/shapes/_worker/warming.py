@@ -11,7 +11,7 @@ from collections.abc import Iterable
 
 
 def prepare() -> None:
-    gc.disable()  # Imports make no garbage, and collecting takes a fifth of their time.
+    gc.disable()  # Imports make little garbage, so collecting would only slow them.
     warnings.simplefilter("ignore")
     import torch
 

@@ -13,6 +13,7 @@ from typing import Any
 from pytest_torch.shapes._common.findings import Finding, Span
 from pytest_torch.shapes._common.jobs import Emit, Job
 from pytest_torch.shapes._common.outline import Function
+from pytest_torch.shapes._common.paths import relative
 from pytest_torch.shapes._worker import meta, project, raising
 from pytest_torch.shapes._worker.tracing.signatures import annotated
 from pytest_torch.shapes._worker.tracing.trial import Target
@@ -60,7 +61,7 @@ def _import_error(error: BaseException, job: Job) -> Finding:
     span = project.source(job.path).line_span(own.line) if own else Span()
     hint = None
     if places and places[-1] is not own:
-        hint = f"raised in {project.relative(places[-1].path, job)}, line {places[-1].line}"
+        hint = f"raised in {relative(places[-1].path, job.root)}, line {places[-1].line}"
     traceback = raising.formatted(error)
     return Finding("import-error", raising.message(error), span, hint=hint, traceback=traceback)
 

@@ -91,7 +91,7 @@ def read(raised: BaseException, mode: Watching, arguments: Mapping[str, Any]) ->
     elif meta.needs_gpu(error) or "not implemented for '" in text or "'CPU' backend" in text:
         failure.kind = "gpu"
     elif own and conditions is not None:
-        failure.kind = _judge_raise(error, conditions, own, arguments)
+        failure.kind = _judge_raise(error, conditions, own)
     elif _GRADIENT.search(text):
         failure.kind = "gradient"
     elif _RANGE.search(text):
@@ -155,9 +155,7 @@ def _conditions(place: Place) -> list[ast.AST] | None:
     return [test for test in tests if test][::-1]
 
 
-def _judge_raise(
-    error: BaseException, conditions: list[ast.AST], place: Place, arguments: Mapping[str, Any]
-) -> Kind:
+def _judge_raise(error: BaseException, conditions: list[ast.AST], place: Place) -> Kind:
     if not conditions:
         return "rejection" if isinstance(error, NotImplementedError) else "bug"
     function = _function_at(place)

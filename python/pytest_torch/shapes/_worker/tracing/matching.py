@@ -11,6 +11,7 @@ import torch
 
 from pytest_torch.shapes._common.dims import Axis
 from pytest_torch.shapes._common.findings import Span
+from pytest_torch.shapes._worker.meta import dtype_name
 from pytest_torch.shapes._worker.tracing import naming
 from pytest_torch.shapes._worker.tracing.hints import Hint
 
@@ -70,10 +71,6 @@ def mismatch(value: Any, hint: Hint, scope: Scope, subject: str) -> Problem | No
         if problem := mismatch(item, part, scope, f"{subject}{label}"):
             return replace(problem, suggestion=None)
     return None
-
-
-def dtype_name(value: Any) -> str:
-    return str(value.dtype).rpartition(".")[2]
 
 
 def _container(hint: Hint) -> Any:

@@ -6,10 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from pytest_torch.shapes._common.findings import Finding, Traced
+from pytest_torch.shapes._common.paths import relative
 from pytest_torch.shapes._worker import project, raising
+from pytest_torch.shapes._worker.meta import dtype_name
 from pytest_torch.shapes._worker.tracing import naming
 from pytest_torch.shapes._worker.tracing.failures import Failure
-from pytest_torch.shapes._worker.tracing.matching import Problem, dtype_name
+from pytest_torch.shapes._worker.tracing.matching import Problem
 from pytest_torch.shapes._worker.tracing.trial import Target, Trial
 from pytest_torch.shapes._worker.tracing.world import Plan
 
@@ -92,7 +94,7 @@ class Reporter:
 
     def _where(self, place: raising.Place) -> str:
         job, tensors = self._target.job, place.tensors(naming.shape)
-        file = f" of {project.relative(place.path, job)}" if place.path != job.path else ""
+        file = f" of {relative(place.path, job.root)}" if place.path != job.path else ""
         where = f", where {tensors}" if tensors else ""
         return f"raised in {place.function}, line {place.line}{file}{where}"
 

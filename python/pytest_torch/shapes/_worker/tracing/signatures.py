@@ -72,7 +72,7 @@ class Annotated:
             )
         return found
 
-    @property
+    @functools.cached_property
     def _implemented(self) -> dict[str, Hint]:
         """For an overload, the hints of the implementation's parameters."""
         functions = project.source(sys.modules[self.module].__file__ or "").functions
